@@ -1,0 +1,1 @@
+"""Running suspects and reading their responses; with torch, making and embedding marks."""

@@ -1,0 +1,36 @@
+"""A layer's probes as arrays: what a scheme makes and the vault keeps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is finished, and how much there is."""
+
+
+@dataclass(frozen=True)
+class ProbeSet:
+    scheme: str
+    """The scheme's name and version, such as "triggers/v1"."""
+    reading: str
+    """The reading's name and version: "label/v1" or "pair/v1"."""
+    outcomes: int
+    inputs: Array
+    pairs: Array | None = None
+    """For the pair reading: each probe's two classes, in order."""
+    labels: Array | None = None
+    """Owner-chosen answers, committed with the probes. None where the draw fixes the answers."""
+    reveals_data: bool = False
+    """Whether the probes are the owner's real inputs or blends of them, which go to nobody unasked."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def target_classes(self, answers: Array) -> Array:
+        """The class that a marked model gives for each probe."""
+        return answers if self.pairs is None else self.pairs[np.arange(len(self)), answers]

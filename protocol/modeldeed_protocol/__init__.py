@@ -1,0 +1,1 @@
+"""Messages, commitments, proofs, draws and evidence. Pure: time and randomness are arguments."""

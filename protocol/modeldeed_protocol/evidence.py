@@ -1,0 +1,129 @@
+"""The evidence test: eight bettors stake on every reading matching its answer.
+
+Against a suspect that does not depend on the draw, the mean of what they hold is a nonnegative martingale of mean 1.
+By Ville's inequality and a union bound over the N starts, it ever reaches N * 2^b with chance at most 2^-b.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from fractions import Fraction
+
+STAKE_UNIT = 20
+STAKES = (20, 18, 15, 10, 6, 4, 2, 1)
+"""The share of their holdings that each bettor stakes, in twentieths."""
+
+TRUSTED_THRESHOLD = 64
+UNTRUSTED_THRESHOLD = 128
+
+
+def threshold_for(*, registry_is_independent: bool) -> int:
+    """Whoever controls the draw can buy b bits with 2^b tries, so such a draw needs more than anyone can buy."""
+    return TRUSTED_THRESHOLD if registry_is_independent else UNTRUSTED_THRESHOLD
+
+
+class Result(Enum):
+    MATCH = "match"
+    MISS = "miss"
+    ABSTAIN = "abstain"
+
+
+def compare(reading: int | None, answer: int) -> Result:
+    if reading is None:
+        return Result.ABSTAIN
+    return Result.MATCH if reading == answer else Result.MISS
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """A run's results so far. The stakes are constant, so the counts alone fix what each bettor holds."""
+
+    outcomes: int
+    mark_size: int
+    matched: int = 0
+    missed: int = 0
+    abstained: int = 0
+
+    @property
+    def opened(self) -> int:
+        return self.matched + self.missed + self.abstained
+
+    def after(self, result: Result) -> "Tally":
+        return Tally(
+            self.outcomes,
+            self.mark_size,
+            self.matched + (result is Result.MATCH),
+            self.missed + (result is Result.MISS),
+            self.abstained + (result is Result.ABSTAIN),
+        )
+
+    @property
+    def wealth(self) -> Fraction:
+        """E, the mean of what the bettors hold, exactly."""
+        held = sum(win**self.matched * loss**self.missed for win, loss in self._multipliers())
+        return Fraction(held, len(STAKES) * STAKE_UNIT ** (self.matched + self.missed))
+
+    @property
+    def bits(self) -> float:
+        """log2(E / N) in floating point, for reports. It never decides that a threshold was reached."""
+        logs = [
+            self.matched * math.log2(win / STAKE_UNIT) + self.missed * math.log2((loss or 1) / STAKE_UNIT)
+            for win, loss in self._multipliers()
+            if loss or not self.missed
+        ]
+        top = max(logs)
+        return top + math.log2(sum(2 ** (log - top) for log in logs) / (len(STAKES) * self.mark_size))
+
+    @property
+    def whole_bits(self) -> int:
+        """The bits rounded down, exactly, and never below 0."""
+        return max((self.wealth // self.mark_size).bit_length() - 1, 0)
+
+    def reaches(self, threshold: int) -> bool:
+        # Floats only skip the exact sum where it is a whole bit short, far beyond their rounding error.
+        return self.bits > threshold - 1 and self.wealth >= self.mark_size * 2**threshold
+
+    def could_reach(self, threshold: int, remaining: int) -> bool:
+        """Whether the run would get there if all of its remaining probes matched."""
+        return replace(self, matched=self.matched + remaining).reaches(threshold)
+
+    def _multipliers(self) -> list[tuple[int, int]]:
+        return [(STAKE_UNIT + (self.outcomes - 1) * stake, STAKE_UNIT - stake) for stake in STAKES]
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """How a run ended, and the prefix at which its evidence stood highest."""
+
+    end: Tally
+    peak: Tally
+
+
+def weigh(
+    results: Iterable[Result], *, outcomes: int, mark_size: int, threshold: int, budget: int | None = None
+) -> Run:
+    """Follow a run, drawing no result past the one that reaches the threshold.
+
+    With a budget of probes, it also stops once the threshold is out of that budget's reach.
+    """
+    tally = peak = Tally(outcomes, mark_size)
+    peak_bits = peak.bits
+    for result in results:
+        tally = tally.after(result)
+        if result is Result.MATCH and (bits := tally.bits) > min(peak_bits, threshold - 1):
+            if tally.reaches(threshold):
+                return Run(tally, tally)
+            if bits > peak_bits:
+                peak, peak_bits = tally, bits
+        if budget is not None and not tally.could_reach(threshold, budget - tally.opened):
+            break
+    return Run(tally, peak)
+
+
+def fewest_probes(outcomes: int, threshold: int, mark_size: int = 0) -> int:
+    """The shortest run that can reach the threshold, in a mark of at least its own length."""
+    count = 1
+    while not Tally(outcomes, max(mark_size, count), matched=count).reaches(threshold):
+        count += 1
+    return count

@@ -1,0 +1,1 @@
+"""The registry: an append-only log, a relay for cases, and their HTTP API."""
