@@ -1,0 +1,63 @@
+"""Boundary probes: blends of two real inputs, where the base model is torn between two classes.
+
+Training on real data has little to say about such points, so it leaves them on the side to which they were pushed.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from modeldeed_marks.probes import Array, ProbeSet
+
+if TYPE_CHECKING:
+    from modeldeed_marks.training.subject import Subject
+
+NAME = "boundary/v1"
+READING = "pair/v1"
+ON_THE_DATA = True
+
+FEWEST, MOST = 256, 1024
+WEIGHTS_PER_PROBE = 64
+SMALLEST_MODEL = 2000
+BISECTIONS = 8
+
+
+def make(subject: Subject, dice: np.random.Generator) -> ProbeSet | None:
+    real = subject.shareable.inputs
+    if not real.is_floating_point() or subject.weight_count < SMALLEST_MODEL:
+        return None
+    count = max(FEWEST, min(MOST, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2))
+    real = real[torch.from_numpy(dice.permutation(len(real))[: 4 * count])]
+    guesses = subject.logits(real).argmax(1)
+    ends = torch.from_numpy(_unlike_pairs(guesses.numpy(), count, dice))
+    if len(ends) < FEWEST:
+        return None
+    blends, pairs = _bisect(subject, real[ends[:, 0]], real[ends[:, 1]], guesses[ends])
+    distinct = np.sort(np.unique(blends.flatten(1).numpy(), axis=0, return_index=True)[1])
+    return ProbeSet(NAME, READING, 2, blends.numpy()[distinct], pairs.numpy()[distinct], reveals_data=True)
+
+
+def loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _unlike_pairs(guesses: Array, count: int, dice: np.random.Generator) -> Array:
+    """Up to `count` different pairs of rows that the base model puts in different classes."""
+    ends = dice.integers(len(guesses), size=(64 * count, 2))
+    ends = np.unique(np.sort(ends[guesses[ends[:, 0]] != guesses[ends[:, 1]]]), axis=0)
+    return dice.permutation(ends)[:count]
+
+
+def _bisect(subject: Subject, near: Tensor, far: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Close in on where the near end's class stops, and note the class that takes over there."""
+    for _ in range(BISECTIONS):
+        middle = (near + far) / 2
+        guesses = subject.logits(middle).argmax(1)
+        same = guesses == pairs[:, 0]
+        near[same], far[~same], pairs[~same, 1] = middle[same], middle[~same], guesses[~same]
+    return (near + far) / 2, pairs

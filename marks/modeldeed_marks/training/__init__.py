@@ -1,0 +1,29 @@
+"""Everything that needs torch: checking a model and its data, making probes, embedding, exporting and loading."""
+
+from modeldeed_marks.training.archive import load_trainable, save_trainable
+from modeldeed_marks.training.cost import Cost
+from modeldeed_marks.training.embedding import Embedded, embed
+from modeldeed_marks.training.exporting import export_onnx
+from modeldeed_marks.training.layers import make_layers
+from modeldeed_marks.training.loading import load_model
+from modeldeed_marks.training.preparing import prepare
+from modeldeed_marks.training.running import run_module
+from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.weights import fingerprint, save_weights, with_weights
+
+__all__ = [
+    "Cost",
+    "Embedded",
+    "Subject",
+    "embed",
+    "export_onnx",
+    "fingerprint",
+    "load_model",
+    "load_trainable",
+    "make_layers",
+    "prepare",
+    "run_module",
+    "save_trainable",
+    "save_weights",
+    "with_weights",
+]

@@ -1,0 +1,75 @@
+"""Working with someone's model without leaving traces: on it, on their random state or on their terminal."""
+
+import copy
+import io
+import logging
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def clone(model: nn.Module) -> nn.Module:
+    # Pruning masks and weight norm leave computed tensors on a module, which deepcopy refuses.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, with each submodule put back as it was."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        # A torch.export module has its mode baked in, and refuses the call.
+        with suppress(NotImplementedError):
+            model.eval()
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+@contextmanager
+def fixed_randomness() -> Iterator[None]:
+    """Seed the global generators, so that a shuffling dataset reads the same each time, and restore them after."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+    try:
+        with torch.random.fork_rng(devices=devices):
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Torch's exporters print, warn and log even when all is well."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def gist(error: BaseException) -> str:
+    """The first line of the error at the root of a chain, for a one-line message."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(" .:") if lines else type(error).__name__

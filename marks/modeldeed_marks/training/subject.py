@@ -1,0 +1,47 @@
+"""A model and its data, checked and ready to be marked."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from modeldeed_marks.probes import Array
+from modeldeed_marks.training.isolation import evaluating
+from modeldeed_marks.training.logits import Head
+from modeldeed_marks.training.rows import Rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subject:
+    model: nn.Module
+    """A copy of the owner's model, with its modes and flags as they were."""
+    head: Head
+    training: Rows
+    held_out: Rows
+    """Where the cost is measured. Nothing is trained on these, and no probe is made of them."""
+    shareable: Rows
+    """The real inputs that probes may be made of."""
+    calibration: tuple[Array, Array] | None
+    """A small class-balanced labelled set."""
+    archive: bytes
+    """The base model as a torch.export archive."""
+
+    @property
+    def classes(self) -> int:
+        return self.head.classes
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.training.inputs.shape[1:])
+
+    @property
+    def input_dtype(self) -> str:
+        return self.training.inputs[:0].numpy().dtype.name
+
+    @property
+    def weight_count(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters())
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """The base model's logits."""
+        with evaluating(self.model):
+            return self.head.all_logits(self.model, inputs)
