@@ -1,11 +1,14 @@
 """A layer's probes as arrays: what a scheme makes and the vault keeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from modeldeed_protocol.commitments import Probe
+from modeldeed_protocol.statements import Dtype
 
 Array: TypeAlias = NDArray[Any]
 
@@ -31,6 +34,22 @@ class ProbeSet:
     def __len__(self) -> int:
         return len(self.inputs)
 
+    def committed(self, start: int = 0, stop: int | None = None) -> Iterator[Probe]:
+        """A run of the probes, in the form that their leaves hash."""
+        dtype, shape = cast(Dtype, self.inputs.dtype.name), self.inputs.shape[1:]
+        inputs = self.inputs[start:stop].astype(_little_endian(dtype), copy=False)
+        for index, row in enumerate(inputs, start):
+            pair = None if self.pairs is None else tuple(self.pairs[index].tolist())
+            yield Probe(dtype, shape, row.tobytes(), pair, None if self.labels is None else int(self.labels[index]))
+
     def target_classes(self, answers: Array) -> Array:
         """The class that a marked model gives for each probe."""
         return answers if self.pairs is None else self.pairs[np.arange(len(self)), answers]
+
+
+def input_of(probe: Probe) -> Array:
+    return np.frombuffer(probe.data, _little_endian(probe.dtype)).reshape(probe.shape).astype(probe.dtype)
+
+
+def _little_endian(dtype: Dtype) -> np.dtype[Any]:
+    return np.dtype(dtype).newbyteorder("<")

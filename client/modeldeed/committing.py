@@ -1,0 +1,137 @@
+"""Committing to an owner's own probes, for their own training loop."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from modeldeed import registering
+from modeldeed.connection import connect
+from modeldeed.deed import CHOSEN_NOTE, Deed
+from modeldeed.home import Home
+from modeldeed.vault import StoredMark, Vault
+from modeldeed_marks.probes import Array, ProbeSet
+from modeldeed_marks.readings import LABEL
+from modeldeed_marks.suspects.responses import Classes
+from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.statements import MAX_DIMENSIONS, MAX_OUTCOMES, MAX_PROBES, Dtype
+
+SCHEME = "own-probes/v1"
+MAX_CLASS_NAME = 256
+
+
+class WeakerMarkWarning(UserWarning):
+    """The owner chose the labels, so no bound holds for the mark."""
+
+
+def commit(
+    probes: Any,
+    classes: int | Sequence[str] | Sequence[int],
+    name: str,
+    *,
+    examples: tuple[Any, Any] | None = None,
+    labels: Any = None,
+    home: Home | None = None,
+) -> Deed:
+    """Commit to probes and get their drawn labels. Train on `deed.probes` and `deed.labels`, then `seal` the model.
+
+    `classes` is a count, or the classes' names in the order of the model's scores. `examples` is a small labelled
+    calibration set. With `labels`, you choose the answers, and the mark can never be more than indicative.
+    The same call again returns the same deed.
+    """
+    vault, known = Vault(home), _classes(classes)
+    inputs = _inputs(probes, "probes")
+    _require_distinct(inputs)
+    chosen = None if labels is None else _indexes(labels, known, len(inputs), "probes")
+    probe_set = ProbeSet(SCHEME, LABEL, known.count, inputs, labels=chosen)
+    calibration = None if examples is None else _calibration(examples, inputs, known)
+    with vault.lock(name):
+        if mark := vault.find(name):
+            _require_same(mark, probe_set, known)
+            registering.resume(mark)
+        else:
+            with connect(vault.home) as registry:
+                mark = registering.register(
+                    name, registry, [probe_set], classes=known.count, class_names=known.names, calibration=calibration
+                )
+    if chosen is not None:
+        warnings.warn(CHOSEN_NOTE, WeakerMarkWarning, stacklevel=2)
+    return Deed(mark)
+
+
+def _classes(classes: Any) -> Classes:
+    hint = "give the number of classes, or a list of their names"
+    if isinstance(classes, int | np.integer):
+        known = Classes(int(classes))
+    else:
+        names = np.asarray(classes, dtype=object)
+        known = Classes(names.size, tuple(name.item() if isinstance(name, np.generic) else name for name in names.flat))
+        if names.ndim != 1 or {type(name) for name in known.names} not in ({str}, {int}):
+            raise BadInput("the classes' names must be all strings or all integers", hint)
+        if len(set(known.names)) < known.count or any(len(str(name)) > MAX_CLASS_NAME for name in known.names):
+            raise BadInput(f"the classes' names must differ, and be at most {MAX_CLASS_NAME} characters", hint)
+    if not 2 <= known.count <= MAX_OUTCOMES:
+        raise BadInput(f"a mark needs 2 to {MAX_OUTCOMES} classes, not {known.count}", hint)
+    return known
+
+
+def _array(given: Any, what: str) -> Array:
+    try:
+        return np.array(given.detach().cpu().numpy() if hasattr(given, "detach") else given, order="C")
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"the {what} do not make an array ({error})", "give them all one shape") from error
+
+
+def _inputs(given: Any, what: str) -> Array:
+    inputs, hint = _array(given, what), "give a numeric array with one row for each, as the model takes them"
+    if inputs.dtype.name not in get_args(Dtype):
+        raise BadInput(f"the {what} are of type {inputs.dtype}", hint)
+    if not 2 <= inputs.ndim <= MAX_DIMENSIONS + 1 or inputs.size == 0:
+        raise BadInput(f"the {what} have the shape {inputs.shape}", hint)
+    if len(inputs) > MAX_PROBES:
+        raise BadInput(f"there are {len(inputs)} {what}", f"give at most {MAX_PROBES}")
+    finite = np.isfinite(inputs).reshape(len(inputs), -1).all(1)
+    if not finite.all():
+        raise BadInput(f"row {finite.argmin()} of the {what} holds NaN or infinity", "remove that row")
+    return inputs.astype(inputs.dtype.newbyteorder("="), copy=False)
+
+
+def _require_distinct(inputs: Array) -> None:
+    first_seen: dict[bytes, int] = {}
+    for index, row in enumerate(inputs):
+        if (first := first_seen.setdefault(row.tobytes(), index)) != index:
+            raise BadInput(f"probes {first} and {index} are the same, and could get different answers", "remove one")
+
+
+def _indexes(given: Any, classes: Classes, count: int, what: str) -> Array:
+    labels = _array(given, "labels")
+    if labels.shape not in ((count,), (count, 1)):
+        raise BadInput(f"there are {count} {what}, and labels of shape {labels.shape}", "give one label for each")
+    indexes = [classes.index_of(label) for label in labels.ravel().tolist()]
+    if None in indexes:
+        row = indexes.index(None)
+        raise BadInput(
+            f"label {row} is {labels.ravel().tolist()[row]!r:.60}, which is not one of the {classes.count} classes",
+            "use the classes' names, or numbers from 0",
+        )
+    return np.array(indexes, np.int64)
+
+
+def _calibration(examples: Any, probes: Array, classes: Classes) -> tuple[Array, Array]:
+    if not isinstance(examples, tuple | list) or len(examples) != 2:
+        raise BadInput("the examples are not a pair", "pass examples=(inputs, labels)")
+    inputs = _inputs(examples[0], "examples")
+    if inputs.shape[1:] != probes.shape[1:] or not np.can_cast(inputs.dtype, probes.dtype, "same_kind"):
+        raise BadInput(
+            f"the examples are {inputs.dtype} {inputs.shape[1:]} and the probes {probes.dtype} {probes.shape[1:]}",
+            "give both as the model takes them",
+        )
+    return inputs.astype(probes.dtype), _indexes(examples[1], classes, len(inputs), "examples")
+
+
+def _require_same(mark: StoredMark, probes: ProbeSet, classes: Classes) -> None:
+    kept = mark.layer(0).probes
+    same_kind = (kept.scheme, kept.outcomes, mark.class_names) == (probes.scheme, probes.outcomes, classes.names)
+    if not (same_kind and list(kept.committed()) == list(probes.committed())):
+        raise Refused(f"the name {mark.name!r} belongs to a mark with other probes", "choose another name")

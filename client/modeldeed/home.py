@@ -1,0 +1,136 @@
+"""The folder that holds one party's keys, vault, trust and local registry."""
+
+import os
+import re
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from modeldeed import stored
+from modeldeed_protocol.checkpoints import LogKey
+from modeldeed_protocol.encoding import Key, Message, Text
+from modeldeed_protocol.errors import BadInput, Invalid, Refused
+
+if TYPE_CHECKING:
+    from modeldeed.keys import Keys
+
+Role: TypeAlias = Literal["registry", "arbiter"]
+
+MAX_NAME_LENGTH = 100
+
+
+class Settings(Message, frozen=True, tag="modeldeed/settings/v1"):
+    key: Key | None = None
+    name: Text = ""
+    registry: str | None = None
+
+
+class Trust(Message, frozen=True, tag="modeldeed/trust/v1"):
+    registry: tuple[Text, ...] = ()
+    arbiter: tuple[Key, ...] = ()
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, registry: str | None = None) -> None:
+        """Both default to the environment: $MODELDEED_HOME and $MODELDEED_REGISTRY. Nothing is written until needed."""
+        chosen = path or os.environ.get("MODELDEED_HOME")
+        self.path = Path(chosen or _platform_folder()).expanduser().absolute()
+        self._is_throwaway = not chosen and bool(os.environ.get("CI"))
+        self._registry = registry or os.environ.get("MODELDEED_REGISTRY")
+
+    @property
+    def settings(self) -> Settings:
+        return stored.read_if_present(self.path / "settings.json", Settings) or Settings()
+
+    @property
+    def registry_url(self) -> str | None:
+        url = self._registry or self.settings.registry
+        return checked_url(url) if url else None
+
+    @property
+    def trusted(self) -> Trust:
+        return stored.read_if_present(self.path / "trust.json", Trust) or Trust()
+
+    def init(self, name: str | None = None, registry: str | None = None) -> Key:
+        """Make the keys if there are none, and set the display name and the registry. Keys are never replaced."""
+        if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+            raise BadInput("that is not a usable name", f"give 1 to {MAX_NAME_LENGTH} printable characters")
+        url = registry and checked_url(registry)
+        with self.lock("settings"):
+            settings = self.settings
+            key = settings.key or next(iter(self.public_keys()), None) or self._add_new_keys()
+            settings = Settings(key, name or settings.name, url or settings.registry)
+            stored.write(self.path / "settings.json", settings)
+        return key
+
+    def keys(self, public: Key | None = None) -> "Keys":
+        """This home's own keys, made on first use, or other ones that came with a backup."""
+        from modeldeed.keys import KeyFile, Keys
+
+        public = public or self.settings.key or self.init()
+        path = self.key_path(public)
+        with stored.reading(path):
+            keys = Keys(stored.read(path, KeyFile))
+            if keys.public != public:
+                raise Invalid("it holds another key")
+        return keys
+
+    def key_path(self, public: Key) -> Path:
+        return self.path / "keys" / f"{public}.json"
+
+    def public_keys(self) -> list[Key]:
+        return sorted(path.stem for path in (self.path / "keys").glob("*.json"))
+
+    def trust(self, role: Role, key: str, *, remove: bool = False) -> None:
+        """Declare a registry independent of claimants, or an arbiter honest; or take that back."""
+        key = str(LogKey.parse(key.strip())) if role == "registry" else checked_key(key)
+        with self.lock("trust"):
+            trusted = self.trusted
+            others = [known for known in getattr(trusted, role) if known != key]
+            stored.write(self.path / "trust.json", replace(trusted, **{role: (*others, *([] if remove else [key]))}))
+
+    def writable(self) -> Path:
+        if self._is_throwaway:
+            raise Refused(
+                "this looks like a CI runner, whose disk would be thrown away with your claim on it",
+                "set MODELDEED_HOME to a folder that is kept",
+            )
+        return self.path
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Every write to a home takes a lock."""
+        return stored.locked(self.writable() / "locks" / name)
+
+    def _add_new_keys(self) -> Key:
+        from modeldeed.keys import Keys
+
+        keys = Keys.generate()
+        stored.write(self.key_path(keys.public), keys.file)
+        return keys.public
+
+
+def checked_key(text: str) -> Key:
+    key = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{64}", key):
+        raise BadInput(f"{text[:80]!r} is not a party's key", "it is the 64 hex digits that `modeldeed init` prints")
+    return key
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or "@" in parts.netloc or parts.query or parts.fragment:
+        raise BadInput("the registry's address is not a plain http(s) URL", "give one like http://127.0.0.1:8470")
+    return parts.geturl().rstrip("/")
+
+
+def _platform_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("modeldeed")

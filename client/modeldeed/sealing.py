@@ -1,0 +1,103 @@
+"""Sealing: the owner's signed commitment to the finished model, once the mark is found in its very bytes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from modeldeed import stored
+from modeldeed.checking import examine
+from modeldeed.deed import Deed
+from modeldeed.extras import needs_train_extra
+from modeldeed.home import Home
+from modeldeed.registering import registry_of
+from modeldeed.vault import (
+    MARKED_WEIGHTS,
+    SEAL_RECEIPT,
+    SEAL_RECORD,
+    SEALED,
+    SEALED_FILES,
+    Cost,
+    SealRecord,
+    StoredMark,
+    Vault,
+)
+from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, new_file
+from modeldeed_marks.suspects import is_module
+from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.registration import verify_seal
+from modeldeed_protocol.statements import Seal
+from modeldeed_registry import durable
+
+
+def seal(name: str, model: Any, *, home: Home | None = None) -> Deed:
+    """Seal the model in which you embedded the mark `name`: an ONNX file, or a torch Module, which is exported.
+
+    A mark is sealed once, and the seal's place in the log is your priority. The same call again is harmless.
+    """
+    vault = Vault(home)
+    vault.open(name)
+    with vault.lock(name):
+        mark = vault.open(name)
+        # The copy is what gets checked, so the bytes that are sealed are the bytes that passed.
+        with staged(mark, model) as draft:
+            graph = draft / SEALED_FILES / MAIN_FILE
+            if not mark.has_seal:
+                _require_marked(mark, graph, model)
+                # A registry that is down now must not tie the mark to this model.
+                registry_of(mark).close()
+                keep_seal(mark, draft)
+            elif manifest_of(graph) != mark.seal_record.manifest:
+                raise Refused(f"the mark {name!r} is sealed with another model", "commit a new mark for this one")
+        log_seal(mark)
+    return Deed(mark)
+
+
+@contextmanager
+def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
+    """A draft of the mark's `sealed` folder, holding the model as ONNX."""
+    task = mark.drawn.statement.task
+    with durable.draft_folder(mark.folder / SEALED) as draft:
+        graph = new_file(draft / SEALED_FILES, MAIN_FILE)
+        if is_module(model):
+            with needs_train_extra():
+                from modeldeed_marks.training import export_onnx
+
+                export_onnx(model, task.input_shape, task.input_dtype, graph)
+        elif isinstance(model, str | os.PathLike):
+            copy_model(Path(model), graph.parent)
+        else:
+            raise BadInput(f"a {type(model).__name__} cannot be sealed", "pass an ONNX file or a torch Module")
+        yield draft
+
+
+def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
+    keys, drawn, salt = mark.home.keys(mark.statement.owner), mark.drawn, stored.new_salt()
+    manifest, weights = manifest_of(draft / SEALED_FILES / MAIN_FILE), draft / MARKED_WEIGHTS
+    message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), manifest.commitment(salt))
+    weights_digest = describe(weights).sha256 if weights.exists() else None
+    stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), salt, manifest, weights_digest, cost))
+    durable.publish(draft, mark.folder / SEALED)
+
+
+def log_seal(mark: StoredMark) -> None:
+    if not mark.is_sealed:
+        with registry_of(mark) as registry:
+            registry.require_extends(mark.logged_statement.receipt)
+            logged = registry.submit("/v1/seals", mark.seal_record.seal)
+        verify_seal(logged, mark.drawn)
+        stored.write(mark.folder / SEAL_RECEIPT, logged.receipt)
+
+
+def _require_marked(mark: StoredMark, graph: Path, model: object) -> None:
+    shown_as = "the model" if is_module(model) else str(model)
+    try:
+        finding = examine(mark, graph)
+    except BadInput as error:
+        raise BadInput(error.cause.replace(str(graph), shown_as), error.hint) from error
+    if finding.outcome == "not shown":
+        raise Refused(
+            f"the mark {mark.name!r} is not in {shown_as} ({finding})",
+            "train the model on the mark's probes and labels until it matches them, and seal that",
+        )

@@ -1,0 +1,137 @@
+"""Running an ONNX file. How to call it is worked out from the task and the file, before any probe is seen."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from modeldeed_marks.files import not_onnx, require_file
+from modeldeed_marks.probes import Array
+from modeldeed_marks.suspects.responses import Classes, Form, SuspectFailed, form_of, predicted_classes
+from modeldeed_protocol.encoding import Count, Fields
+from modeldeed_protocol.statements import Classification, Names
+
+CALL_SECONDS = 60
+MAX_FIXED_BATCH = 4096
+
+_DTYPES = {"float": "float32", "double": "float64"}
+_FATAL_ONLY = 4
+_TRIAL_SCALES = (1, -1, 100, -100)
+
+
+class Calling(Fields, frozen=True):
+    """How a file is called and read. An arbiter freezes this."""
+
+    input: str
+    dtype: str
+    fixed_batch: Count | None
+    output: str
+    form: Form
+
+
+class OnnxSuspect:
+    def __init__(self, path: Path, task: Classification, names: Names, calling: Calling | None = None) -> None:
+        self._path, self._task, self._classes = require_file(path), task, Classes(task.classes, names)
+        self.restart()
+        self.calling = calling or self._work_out_calling()
+
+    def restart(self) -> None:
+        """Forget everything that earlier calls may have left behind."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.load_model_format", "ONNX")
+        onnxruntime.set_seed(1)
+        try:
+            self._session = onnxruntime.InferenceSession(
+                self._path, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise not_onnx(self._path, error) from error
+
+    def classify(self, inputs: Array) -> list[int | None]:
+        calling = self.calling
+        (response,) = self._run(inputs, calling.input, calling.dtype, calling.fixed_batch, [calling.output])
+        return predicted_classes(response, len(inputs), calling.form, self._classes)
+
+    def _work_out_calling(self) -> Calling:
+        name, dtype, fixed_batch = self._work_out_input()
+        trial = self._trial_inputs()
+        outputs = [output.name for output in self._session.get_outputs() if output.type.startswith("tensor(")]
+        if not outputs:
+            raise SuspectFailed(f"{self._path} has no tensor output", "export it with its scores or its label")
+        readable: dict[str, tuple[Form, list[int | None]]] = {}
+        problems = []
+        for output, response in zip(outputs, self._run(trial, name, dtype, fixed_batch, outputs), strict=True):
+            try:
+                form = form_of(response, len(trial), self._classes)
+                readable[output] = form, predicted_classes(response, len(trial), form, self._classes)
+            except SuspectFailed as problem:
+                problems.append(problem)
+        if not readable:
+            raise problems[0]
+        # A label says which class is meant even where the scores come in another order than the mark's names.
+        labels = [output for output, (form, _) in readable.items() if form == "label" and self._classes.names]
+        output, *others = labels or readable
+        if any(readable[other][1] != readable[output][1] for other in others):
+            raise SuspectFailed(
+                f"{self._path} has several outputs that could be its class, and they disagree",
+                "export it with its scores or its label alone",
+            )
+        return Calling(name, dtype, fixed_batch, output, readable[output][0])
+
+    def _work_out_input(self) -> tuple[str, str, int | None]:
+        task, inputs = self._task, self._session.get_inputs()
+        if len(inputs) != 1:
+            raise SuspectFailed(f"{self._path} takes {len(inputs)} inputs", "export it with the probes' one input")
+        (given,) = inputs
+        element = given.type.removeprefix("tensor(").removesuffix(")")
+        dtype = _DTYPES.get(element, element)
+        batch, *shape = given.shape or [None, *task.input_shape]
+        fits = len(shape) == len(task.input_shape) and all(
+            not isinstance(size, int) or size == wanted for size, wanted in zip(shape, task.input_shape, strict=True)
+        )
+        if not fits or dtype not in np.sctypeDict or not np.can_cast(task.input_dtype, dtype, "same_kind"):
+            raise SuspectFailed(
+                f"{self._path} takes {dtype} inputs of shape {tuple(shape)},"
+                f" and the mark's probes are {task.input_dtype} of shape {task.input_shape}",
+                "check that it is a model for this mark's task, and export it to take those",
+            )
+        fixed_batch = batch if isinstance(batch, int) and batch > 0 else None
+        if fixed_batch and fixed_batch > MAX_FIXED_BATCH:
+            raise SuspectFailed(f"{self._path} takes batches of {batch}", f"export it with at most {MAX_FIXED_BATCH}")
+        return given.name, dtype, fixed_batch
+
+    def _trial_inputs(self) -> Array:
+        """Fixed inputs, wide enough that a logit leaves the range of a probability."""
+        task = self._task
+        wave = np.sin(np.arange(np.prod(task.input_shape)) ** 2.0).reshape(task.input_shape)
+        trial = np.stack([wave * scale for scale in _TRIAL_SCALES])
+        return (trial if task.input_dtype.startswith("float") else trial > 0).astype(task.input_dtype)
+
+    def _run(self, inputs: Array, name: str, dtype: str, fixed_batch: int | None, outputs: list[str]) -> list[Any]:
+        size = fixed_batch or len(inputs)
+        # A short batch is filled with copies of its last input, so a lone probe meets nothing but itself.
+        padded = inputs[np.minimum(np.arange(len(inputs) + -len(inputs) % size), len(inputs) - 1)].astype(dtype)
+        batches = [self._call(outputs, {name: batch}) for batch in np.split(padded, len(padded) // size)]
+        return [
+            np.concatenate(parts)[: len(inputs)] if all(np.shape(part)[:1] == (size,) for part in parts) else parts[0]
+            for parts in zip(*batches, strict=True)
+        ]
+
+    def _call(self, outputs: list[str], feed: dict[str, Array]) -> list[Any]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = _FATAL_ONLY
+        deadline = threading.Timer(CALL_SECONDS, setattr, (options, "terminate", True))
+        deadline.daemon = True
+        deadline.start()
+        try:
+            return list(self._session.run(outputs, feed, options))
+        except Exception as error:
+            cause = f"no answer in {CALL_SECONDS} s" if options.terminate else str(error)[:200]
+            raise SuspectFailed(
+                f"{self._path} failed to run ({cause})", "check that it takes the inputs that the marked model takes"
+            ) from error
+        finally:
+            deadline.cancel()

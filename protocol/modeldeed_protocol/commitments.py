@@ -1,0 +1,73 @@
+"""The salted Merkle commitment to a layer's probes, and the opening of a run of them."""
+
+from collections.abc import Sequence
+
+from modeldeed_protocol import merkle
+from modeldeed_protocol.encoding import SALT_BYTES, Count, Digest, Fields, Message, frame, uint64
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.statements import Dtype, Layer, Shape
+
+
+class Probe(Fields, frozen=True):
+    """Everything that reading one probe needs."""
+
+    dtype: Dtype
+    shape: Shape
+    data: bytes
+    """Row-major and little-endian."""
+    pair: tuple[Count, Count] | None = None
+    label: Count | None = None
+    """The answer, in an owner-chosen layer."""
+
+
+class OpenedProbe(Fields, frozen=True):
+    probe: Probe
+    salt: bytes
+    proof: tuple[Digest, ...]
+
+
+class Opening(Message, frozen=True, tag="modeldeed/opening/v1"):
+    """Consecutive probes of one layer, in index order. None stands for one that is withheld."""
+
+    layer: Count
+    start: Count
+    probes: tuple[OpenedProbe | None, ...]
+
+
+def probe_leaf(index: int, salt: bytes, probe: Probe) -> bytes:
+    return merkle.leaf_hash(
+        frame(
+            b"modeldeed/probe/v1",
+            uint64(index),
+            salt,
+            probe.dtype.encode(),
+            b"".join(map(uint64, probe.shape)),
+            probe.data,
+            b"".join(map(uint64, probe.pair or ())),
+            b"" if probe.label is None else uint64(probe.label),
+        )
+    )
+
+
+class Commitment:
+    """The owner's side: the tree over a layer's leaves."""
+
+    def __init__(self, leaves: Sequence[bytes]) -> None:
+        self._size, self._subtrees = len(leaves), merkle.in_memory(leaves)
+
+    @property
+    def root(self) -> Digest:
+        return merkle.root(self._size, self._subtrees).hex()
+
+    def open(self, index: int, salt: bytes, probe: Probe) -> OpenedProbe:
+        proof = merkle.prove_inclusion(index, self._size, self._subtrees)
+        return OpenedProbe(probe, salt, tuple(sibling.hex() for sibling in proof))
+
+
+def verify_probe(layer: Layer, index: int, opened: OpenedProbe) -> None:
+    """The position and the layer's size come from the verifier and the statement, never from the opening."""
+    if len(opened.salt) != SALT_BYTES:
+        raise Invalid(f"the salt of probe {index} is not {SALT_BYTES} bytes")
+    proof = [bytes.fromhex(sibling) for sibling in opened.proof]
+    leaf = probe_leaf(index, opened.salt, opened.probe)
+    merkle.verify_inclusion(leaf, index, layer.size, proof, bytes.fromhex(layer.root))

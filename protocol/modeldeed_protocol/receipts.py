@@ -1,0 +1,73 @@
+"""The log's entries, and the receipts that prove them."""
+
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+import msgspec
+
+from modeldeed_protocol import merkle
+from modeldeed_protocol.checkpoints import Checkpoint, LogKey
+from modeldeed_protocol.encoding import Count, Digest, Id, Message, decode
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.signing import Signed
+
+MAX_ENTRY_BYTES = 65_535
+"""What a C2SP entry bundle can hold."""
+
+
+class DrawEntry(Message, frozen=True, tag="modeldeed/entry/draw/v1"):
+    time: Count
+    signed: Signed
+    draw: Digest
+
+
+class PublicEntry(Message, frozen=True, tag="modeldeed/entry/public/v1"):
+    """A seal or a verdict."""
+
+    time: Count
+    signed: Signed
+
+
+class StepEntry(Message, frozen=True, tag="modeldeed/entry/step/v1"):
+    """A step of a case. Each step is salted, so its digest names neither the mark nor the parties."""
+
+    time: Count
+    case: Id
+    step: Digest
+
+
+Entry: TypeAlias = DrawEntry | PublicEntry | StepEntry
+
+
+@dataclass(frozen=True)
+class Logged:
+    entry: Entry
+    index: int
+    checkpoint: Checkpoint
+
+
+class Receipt(Message, frozen=True, tag="modeldeed/receipt/v1"):
+    entry: msgspec.Raw
+    index: Count
+    proof: tuple[Digest, ...]
+    checkpoint: str
+
+    def verify(self, key: LogKey, signed: Signed) -> Logged:
+        # 1. The log signed this checkpoint.
+        checkpoint = Checkpoint.open(self.checkpoint, key)
+        # 2. The entry is in that tree.
+        proof = [bytes.fromhex(sibling) for sibling in self.proof]
+        leaf = merkle.leaf_hash(bytes(self.entry))
+        merkle.verify_inclusion(leaf, self.index, checkpoint.size, proof, checkpoint.root)
+        # 3. The entry concerns this very message.
+        entry = decode(self.entry, cast(type[Entry], Entry))
+        if signed.digest != (entry.step if isinstance(entry, StepEntry) else entry.signed.digest):
+            raise Invalid("the receipt is for another message")
+        return Logged(entry, self.index, checkpoint)
+
+
+class Receipted(Message, frozen=True, tag="modeldeed/receipted/v1"):
+    """A signed message with the proof that it was logged."""
+
+    signed: Signed
+    receipt: Receipt

@@ -1,0 +1,45 @@
+"""What a client and a registry send each other, besides signed messages and receipts."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from modeldeed_protocol.encoding import Count, Digest, Id, Key, Message, Text
+from modeldeed_protocol.receipts import Receipted
+from modeldeed_protocol.signing import Signed
+
+MAX_MESSAGE_BYTES = 32 * 2**10
+MAX_ENCLOSURE_BYTES = 32 * 2**20
+MAX_POSTING_BYTES = 48 * 2**20
+QUERY_LIFETIME_SECONDS = 300
+
+
+class About(Message, frozen=True, tag="modeldeed/about/v1"):
+    key: Text
+    arbiters: tuple[Key, ...]
+    checkpoint: str
+    time: Count
+
+
+class ConsistencyProof(Message, frozen=True, tag="modeldeed/consistency/v1"):
+    proof: tuple[Digest, ...]
+
+
+class Posting(Message, frozen=True, tag="modeldeed/posting/v1"):
+    step: Signed
+    enclosures: tuple[bytes, ...]
+
+
+class Query(Message, frozen=True, tag="modeldeed/query/v1"):
+    """A party's signed request to read their cases, one case, or one of its enclosures."""
+
+    registry: Text
+    time: Count
+    case: Id | None = None
+    enclosure: Digest | None = None
+
+
+class Docket(Message, frozen=True, tag="modeldeed/docket/v1"):
+    """Each case's steps, in order."""
+
+    cases: tuple[Annotated[tuple[Receipted, ...], Meta(min_length=1)], ...]
