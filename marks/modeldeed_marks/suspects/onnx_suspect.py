@@ -18,7 +18,7 @@ MAX_FIXED_BATCH = 4096
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
-_TRIAL_SCALES = (1, -1, 100, -100)
+_TRIAL_SCALES = (1, 1, 10, 100) * 4
 
 
 class Calling(Fields, frozen=True):
@@ -106,8 +106,8 @@ class OnnxSuspect:
     def _trial_inputs(self) -> Array:
         """Fixed inputs, wide enough that a logit leaves the range of a probability."""
         task = self._task
-        wave = np.sin(np.arange(np.prod(task.input_shape)) ** 2.0).reshape(task.input_shape)
-        trial = np.stack([wave * scale for scale in _TRIAL_SCALES])
+        waves = np.sin(np.arange(len(_TRIAL_SCALES) * np.prod(task.input_shape)) ** 2.0).reshape(-1, *task.input_shape)
+        trial = np.stack([wave * scale for wave, scale in zip(waves, _TRIAL_SCALES, strict=True)])
         return (trial if task.input_dtype.startswith("float") else trial > 0).astype(task.input_dtype)
 
     def _run(self, inputs: Array, name: str, dtype: str, fixed_batch: int | None, outputs: list[str]) -> list[Any]:

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The folder of Debian's dataset-fashion-mnist, if it is installed. Tests that need it skip without it.
+export FASHION_MNIST ?= $(shell dpkg -L dataset-fashion-mnist 2>/dev/null | sed -n 's,/train-images.*,,p')
+
+.PHONY: demo install test lint bench
+
+demo: install
+	$(BIN)/modeldeed demo
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,dev]"
+	touch $@
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/marking.py "$(FASHION_MNIST)"

@@ -1,0 +1,60 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from support.models import lookup_model, random_probes
+
+import modeldeed
+from modeldeed.serving import served
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(tmp_path, monkeypatch):
+    """No test sees the developer's home or registry, or writes into the checkout."""
+    for name in [name for name in os.environ if name.startswith("MODELDEED_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("MODELDEED_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def home():
+    return modeldeed.Home()
+
+
+@pytest.fixture(scope="session")
+def court(tmp_path_factory):
+    """A served registry, and an arbiter whom it lists and who trusts it."""
+    folder = tmp_path_factory.mktemp("court")
+    key = modeldeed.Home(folder / "arbiter").init("Arbiter")
+    with served(folder / "registry", [key]) as registry:
+        arbiter = modeldeed.Home(folder / "arbiter", registry=registry.url)
+        arbiter.trust("registry", registry.key)
+        modeldeed.arbiter.cases(home=arbiter)
+        yield type("Court", (), {"registry": registry, "arbiter": arbiter, "key": key, "folder": folder})
+
+
+@pytest.fixture
+def claimant(court, monkeypatch):
+    monkeypatch.setenv("MODELDEED_REGISTRY", court.registry.url)
+    home = modeldeed.Home()
+    home.trust("registry", court.registry.key)
+    return home
+
+
+@pytest.fixture
+def make_mark(tmp_path):
+    """Commit to probes, build a model that knows their answers, and seal it. Returns the deed and the model's file."""
+
+    def make(name="mark", count=300, classes=10, home=None, seal=True, **options):
+        deed = modeldeed.commit(random_probes(count), classes, name, home=home, **options)
+        indexes = deed.labels if isinstance(classes, int) else np.array([classes.index(one) for one in deed.labels])
+        count = classes if isinstance(classes, int) else len(classes)
+        path = lookup_model(tmp_path / f"{name}.onnx", deed.probes, indexes, count)
+        return (modeldeed.seal(name, path, home=home) if seal else deed), path
+
+    return make

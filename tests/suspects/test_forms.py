@@ -1,0 +1,118 @@
+"""One marked model gives one finding in every form, and what cannot be read is an error."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from support.models import WIDTH, innocent_model, lookup_function, lookup_model, node, save_graph
+
+import modeldeed
+from modeldeed_marks.suspects import onnx_suspect
+from modeldeed_protocol.errors import BadInput
+
+
+def scores(labels, classes):
+    return np.eye(classes, dtype=np.float32)[labels]
+
+
+RESPONSES = {
+    "logits": (10, lambda labels: scores(labels, 10) * 9 - 4),
+    "log-probabilities": (10, lambda labels: np.log(scores(labels, 10) * 0.9 + 0.01)),
+    "labels": (10, lambda labels: labels),
+    "a column of labels": (10, lambda labels: labels[:, None].astype(np.float32)),
+    "labels as text": (10, lambda labels: labels.astype(str).astype(object)),
+    "one sigmoid": (2, lambda labels: (labels[:, None] * 0.3 + 0.35).astype(np.float32)),
+    "one logit": (2, lambda labels: (labels * 3.3 - 3).astype(np.float32)),
+}
+
+
+@pytest.mark.parametrize("form", RESPONSES)
+def test_responses_are_read_alike_from_files_and_functions(make_mark, tmp_path, form):
+    classes, respond = RESPONSES[form]
+    deed, path = make_mark(classes=classes, seal=False)
+    responses = respond(deed.labels)
+    as_file = lookup_model(tmp_path / "form.onnx", deed.probes, None, responses=responses)
+    expected = modeldeed.check("mark", path)
+    assert expected.present
+    assert modeldeed.check("mark", lookup_function(deed.probes, responses), local=True) == expected
+    assert modeldeed.check("mark", as_file) == expected
+
+
+@pytest.mark.parametrize("batch", [1, 8, 100])
+def test_a_fixed_batch(make_mark, tmp_path, batch):
+    deed, path = make_mark(seal=False)
+    fixed = lookup_model(tmp_path / "fixed.onnx", deed.probes, deed.labels, batch=batch)
+    assert modeldeed.check("mark", fixed) == modeldeed.check("mark", path)
+
+
+def test_another_float_type(make_mark, tmp_path):
+    deed, path = make_mark(seal=False)
+    double = lookup_model(tmp_path / "double.onnx", deed.probes.astype(float), deed.labels, dtype=TensorProto.DOUBLE)
+    assert modeldeed.check("mark", double) == modeldeed.check("mark", path)
+
+
+def test_nan_abstains_and_is_reported(make_mark):
+    deed, _ = make_mark(seal=False)
+    responses = scores(deed.labels, 10)
+    responses[::2, 3] = np.nan
+    finding = modeldeed.check("mark", lookup_function(deed.probes, responses), local=True)
+    assert (finding.matched, finding.opened) == (42, 84) and "NaN" in finding.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("suspect", "message"),
+    [
+        (lambda inputs: np.zeros((len(inputs), 7)), "7 values"),
+        (lambda inputs: np.zeros((1, 10)), "one row for each"),
+        (lambda inputs: np.full(len(inputs), 10), "not one of"),
+        (lambda inputs: np.full(len(inputs), 0.5), "not one of"),
+        (lambda inputs: np.full((len(inputs), 10), np.nan), "every probe"),
+        (lambda inputs: {"scores": inputs}, "one row for each"),
+        (lambda inputs: inputs @ np.zeros((5, 5)), "failed on float32 inputs"),
+        (object(), "not a suspect"),
+        ("missing.onnx", "no file"),
+    ],
+)
+def test_what_cannot_be_read_is_an_error_and_never_not_shown(make_mark, suspect, message):
+    make_mark(seal=False)
+    with pytest.raises(BadInput, match=message):
+        modeldeed.check("mark", suspect)
+
+
+def test_files_that_are_not_models_for_this_task(make_mark, tmp_path):
+    _, path = make_mark(seal=False)
+    contents = {"empty.onnx": b"", "cut.onnx": path.read_bytes()[:500], "page.onnx": b"<html>", "model.pt": b"\x80"}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(BadInput, match=r"torch\.onnx\.export"):
+            modeldeed.check("mark", name)
+    with pytest.raises(BadInput, match=r"shape \(5,\)"):
+        modeldeed.check("mark", innocent_model(tmp_path / "narrow.onnx", width=5))
+
+
+def test_outputs_that_disagree_are_not_guessed_between(make_mark, tmp_path):
+    make_mark(seal=False)
+    nodes = [node("MatMul", "x weights", "y"), node("Neg", "y", "z")]
+    path = save_graph(tmp_path / "two.onnx", nodes, {"weights": np.eye(WIDTH, 10, dtype=np.float32)}, ("y", "z"))
+    with pytest.raises(BadInput, match="disagree"):
+        modeldeed.check("mark", path)
+
+
+def test_a_graph_that_loops_for_ever_is_stopped(make_mark, tmp_path, monkeypatch):
+    make_mark(seal=False)
+    value = helper.make_tensor_value_info
+    body = helper.make_graph(
+        [node("Identity", "going", "still"), node("Neg", "state", "next")],
+        "body",
+        [
+            value("turn", TensorProto.INT64, []),
+            value("going", TensorProto.BOOL, []),
+            value("state", TensorProto.FLOAT, None),
+        ],
+        [value("still", TensorProto.BOOL, []), value("next", TensorProto.FLOAT, None)],
+    )
+    path = save_graph(
+        tmp_path / "loop.onnx", [node("Loop", "turns yes x", "y", body=body)], {"turns": 2**62, "yes": True}
+    )
+    monkeypatch.setattr(onnx_suspect, "CALL_SECONDS", 0.2)
+    with pytest.raises(BadInput, match="no answer"):
+        modeldeed.check("mark", path)
