@@ -10,7 +10,7 @@ from torch.nn import functional
 from modeldeed_marks.probes import Array
 from modeldeed_marks.training.isolation import clone
 from modeldeed_marks.training.logits import Head
-from modeldeed_marks.training.running import device_of, precision_of, run_module
+from modeldeed_marks.training.running import device_of, precision_of
 from modeldeed_protocol.errors import BadInput
 
 BATCH = 128
@@ -48,7 +48,7 @@ def fine_tune(
         for values in (inputs, labels)
     )
     x = x.to(precision_of(tuned)) if x.is_floating_point() else x
-    head = Head.seen_in(torch.from_numpy(run_module(tuned, x[:BATCH].numpy())))
+    head = Head.of(tuned, x)
     weights = [weight.requires_grad_() for weight in tuned.parameters() if weight.is_floating_point()]
     optimiser = torch.optim.Adam(weights, rate)
     # Batches of even size, since BatchNorm cannot train on a last batch of one.

@@ -96,11 +96,8 @@ def _patterns(real: Array, shape: tuple[int, int, int, int], count: int, dice: n
         for (first, last), allowed in levels.items():
             blocks = dice.normal(size=cells)[rows * cells[0] // height, columns * cells[1] // width]
             texture = dice.normal(size=period)[rows % period[0], columns % period[1]]
-            pattern[first, :, :, last] = _snap(BLOCKS * blocks + TEXTURE * texture, allowed)
+            pattern[first, :, :, last] = _snap((blocks + texture) / math.sqrt(2), allowed)
     return patterns.reshape(count, *real.shape[1:])
-
-
-BLOCKS = TEXTURE = 0.7
 
 
 def _extremes(real: Array, count: int, dice: np.random.Generator) -> Array:
@@ -119,7 +116,7 @@ def _snap(field: Array, levels: Array) -> Array:
     """Spread standard normal values over the range of the sorted levels, mostly to its ends, and take the nearest."""
     exact = levels.astype(np.float64)
     wanted = exact[0] + (exact[-1] - exact[0]) * (1 + np.tanh(CONTRAST * field)) / 2
-    return levels[np.searchsorted((exact[:-1] + exact[1:]) / 2, wanted)]
+    return np.asarray(levels[np.searchsorted((exact[:-1] + exact[1:]) / 2, wanted)])
 
 
 def _distinct(inputs: Array) -> Array:

@@ -1,8 +1,7 @@
-"""One training run: stay with the base model on the data, and learn the answers on the probes."""
+"""One round of training: stay with the base model on the data, and learn the answers on the probes."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -10,35 +9,19 @@ from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.schemes import SCHEMES
-from modeldeed_marks.training.batchnorm import refresh_statistics
-from modeldeed_marks.training.damage import Damage
 from modeldeed_marks.training.isolation import clone, evaluating
+from modeldeed_marks.training.pruning import Rehearsal
+from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.running import device_of
 from modeldeed_marks.training.subject import Subject
 
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: int = 1000
-    rate: float = 0.05
-    """Adam's peak step, as a share of each tensor's typical weight."""
-    off_data_weight: float = 0.5
-    on_data_weight: float = 0.25
-    damage: float = 1.0
-    temperature: float = 2.0
-    label_weight: float = 0.0
-    real: int = 64
-    blends: int = 16
-    probes: int = 32
-    noise: float = 0.1
-    pruning: float = 0.7
-
-
-def first_recipe(subject: Subject) -> Recipe:
-    return Recipe(blends=16 if len(subject.training) > 5000 else 128)
+TEMPERATURE = 4.0
+PROBES_PER_STEP = 32
+FINAL_EMPHASIS = 0.1
 
 
 def distil(
+    start: nn.Module,
     subject: Subject,
     layers: list[ProbeSet],
     answers: list[Array],
@@ -46,35 +29,30 @@ def distil(
     dice: torch.Generator,
     progress: Callable[[int, int], None],
 ) -> nn.Module:
-    """A marked copy of the subject's model."""
-    student = _student(subject.model)
+    """Train a copy of `start`, the base model or an earlier round's student. Only its weights are of further use."""
+    student = _student(start)
     device = device_of(student)
     lessons = [_Lesson(layer, drawn, recipe, device) for layer, drawn in zip(layers, answers, strict=True)]
     groups = _groups(student, recipe.rate)
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=device.type in ("cpu", "cuda"))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _pace(step / recipe.steps))
-    damage = Damage(student, recipe.damage * recipe.pruning, recipe.damage * recipe.noise, dice)
+    rehearsal = Rehearsal(student, recipe.pruning, dice)
     progress(0, recipe.steps)
     with evaluating(student), evaluating(subject.model):
         _allow_gradients(student)
         for step in range(recipe.steps):
             optimiser.zero_grad()
             _imitation_loss(subject, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
-            picks = [lesson.pick(recipe.probes, dice) for lesson in lessons]
-            with damage.applied():
-                probes = torch.cat([lesson.inputs[rows] for lesson, rows in zip(lessons, picks, strict=True)])
-                logits = subject.head.logits(student, probes).split([len(rows) for rows in picks])
-                losses = [lesson.loss(*batch) for lesson, *batch in zip(lessons, picks, logits, strict=True)]
-                torch.stack(losses).sum().backward()  # type: ignore[no-untyped-call]
+            with rehearsal.pruned():
+                loss = _emphasis(step / recipe.steps) * _probe_loss(subject, student, lessons, dice)
+                loss.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(student.parameters(), 5.0)
             optimiser.step()
             schedule.step()
             if (step + 1) % 10 == 0 or step + 1 == recipe.steps:
                 progress(step + 1, recipe.steps)
-        refresh_statistics(student, subject.training.inputs)
-    marked = clone(subject.model)
-    marked.load_state_dict(student.state_dict())
-    return marked
+    optimiser.zero_grad()
+    return student
 
 
 def _student(model: nn.Module) -> nn.Module:
@@ -111,27 +89,38 @@ def _pace(done: float) -> float:
     return min(0.02 + 10 * done, (1 + math.cos(math.pi * done)) / 2)
 
 
+def _emphasis(done: float) -> float:
+    """The probes count for less and less over the second half, which leaves it to win back accuracy."""
+    return math.pow(FINAL_EMPHASIS, max(0.0, 2 * done - 1))
+
+
+def _probe_loss(subject: Subject, student: nn.Module, lessons: list["_Lesson"], dice: torch.Generator) -> Tensor:
+    picks = [lesson.pick(dice) for lesson in lessons]
+    probes = torch.cat([lesson.inputs[rows] for lesson, rows in zip(lessons, picks, strict=True)])
+    logits = torch.split(subject.head.logits(student, probes), [len(rows) for rows in picks])
+    return torch.stack([lesson.loss(*batch) for lesson, *batch in zip(lessons, picks, logits, strict=True)]).sum()
+
+
 def _imitation_loss(subject: Subject, student: nn.Module, recipe: Recipe, dice: torch.Generator) -> Tensor:
-    device, training = device_of(student), subject.training
-    real = training[torch.randint(len(training), (recipe.real,), generator=dice)]
-    inputs = torch.cat([real.inputs, _blends(training.inputs, recipe.blends, dice)]).to(device)
+    data = subject.training.inputs
+    real = data[torch.randint(len(data), (recipe.real,), generator=dice)]
+    inputs = torch.cat([real, _blends(data, recipe.blends, dice)]).to(device_of(student))
     with torch.no_grad():
         taught = subject.head.logits(subject.model, inputs)
     logits = subject.head.logits(student, inputs)
-    soft, target = ((scores / recipe.temperature).log_softmax(1) for scores in (logits, taught))
-    loss = functional.kl_div(soft, target, reduction="batchmean", log_target=True) * recipe.temperature**2
-    if real.labels is not None and recipe.label_weight:
-        loss = loss + recipe.label_weight * functional.cross_entropy(logits[: len(real)], real.labels.to(device))
-    return loss
+    soft, target = ((scores / TEMPERATURE).log_softmax(1) for scores in (logits, taught))
+    return functional.kl_div(soft, target, reduction="batchmean", log_target=True) * TEMPERATURE**2
 
 
 def _blends(inputs: Tensor, count: int, dice: torch.Generator) -> Tensor:
-    """Inputs between the real ones, which tie the student to the base model where the data has gaps."""
-    one, other = inputs[torch.randint(len(inputs), (2, count), generator=dice)]
+    """Real inputs spliced, mixed or shifted, which tie the student to the base model where the data has gaps."""
+    one, other, third = inputs[torch.randint(len(inputs), (3, count), generator=dice)]
     shares = torch.rand(count, *[1] * (inputs.ndim - 1), generator=dice) / 2
+    blends = torch.where(torch.rand(one.shape, generator=dice) < shares, other, one)
     if inputs.is_floating_point():
-        return one.lerp(other, shares.to(inputs.dtype))
-    return torch.where(torch.rand(one.shape, generator=dice) < shares, other, one)
+        blends[0::3] = (one + shares * (other - one))[0::3]
+        blends[1::3] = (one + 2 * shares * (other - third))[1::3]
+    return blends
 
 
 class _Lesson:
@@ -144,8 +133,8 @@ class _Lesson:
         self._targets = torch.tensor(layer.target_classes(answers).astype("int64"), device=device)
         self._need = torch.ones(len(layer))
 
-    def pick(self, count: int, dice: torch.Generator) -> Tensor:
-        return torch.multinomial(self._need, min(count, len(self._need)), generator=dice)
+    def pick(self, dice: torch.Generator) -> Tensor:
+        return torch.multinomial(self._need, min(PROBES_PER_STEP, len(self._need)), generator=dice)
 
     def loss(self, rows: Tensor, logits: Tensor) -> Tensor:
         losses = self._scheme.loss(logits, self._targets[rows])

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,16 +11,22 @@ from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet, Progress
 from modeldeed_marks.schemes import SCHEMES
+from modeldeed_marks.training.batchnorm import refresh_statistics
 from modeldeed_marks.training.cost import Cost, measure_cost
-from modeldeed_marks.training.distilling import Recipe, distil, first_recipe
-from modeldeed_marks.training.isolation import evaluating, fixed_randomness
+from modeldeed_marks.training.distilling import distil
+from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness
+from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.subject import Subject
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import Result, weigh
 
-ATTEMPTS = 4
+ROUNDS = 6
+SHARES = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6)
+"""How much of a round's change to keep, tried in turn until the cost is low enough."""
+WRECKED = 5.0
+"""Points over the allowed cost that call for a much lower rate."""
 FIRM = 0.9
-"""The share of a layer's probes that must match before no further attempt is made."""
+"""The share of a layer's probes that must match before training stops early."""
 
 
 @dataclass(frozen=True)
@@ -52,24 +58,46 @@ def embed(
     # Seeded by the secrets, so that a resumed run repeats itself and nobody else can.
     seed = hashlib.sha256(b"".join(layer.inputs.tobytes() for layer in layers)).digest()
     dice = torch.Generator().manual_seed(int.from_bytes(seed[:7]))
-    recipe = first_recipe(subject)
+    start, recipe = subject.model, Recipe.first(subject, sum(map(len, layers)))
     tried: list[tuple[Cost, Strength]] = []
     best: tuple[float, Embedded] | None = None
     with fixed_randomness(), torch.inference_mode(False), torch.enable_grad():
-        for attempt in range(ATTEMPTS):
-            stage = f"embedding, attempt {attempt + 1}" if attempt else "embedding"
-            model = distil(subject, layers, answers, recipe, dice, partial(progress, stage))
-            cost, strength = measure_cost(subject, model), _strength(subject, model, layers, answers, threshold)
-            tried.append((cost, strength))
-            affordable = cost.points <= max_cost
-            if affordable and strength.present and (best is None or strength.matched > best[0]):
-                best = strength.matched, Embedded(model, cost)
-            if best is not None and best[0] >= FIRM:
+        for done in range(ROUNDS):
+            stage = f"embedding, round {done + 1}" if done else "embedding"
+            student = distil(start, subject, layers, answers, recipe, dice, partial(progress, stage))
+            full = len(tried)
+            for share in SHARES:
+                model = _part_way(subject, student, share)
+                cost, strength = measure_cost(subject, model), _strength(subject, model, layers, answers, threshold)
+                tried.append((cost, strength))
+                if cost.points <= max_cost and strength.present and (best is None or strength.matched > best[0]):
+                    best = strength.matched, Embedded(model, cost)
+                if cost.points <= max_cost or not strength.present:
+                    break
+            if best is not None and (best[0] >= FIRM or done + 1 >= ROUNDS // 2):
                 break
-            recipe = _adjusted(recipe, affordable=affordable, firm=strength.matched >= FIRM)
+            cost, strength = tried[full]
+            if cost.points > max_cost + WRECKED:
+                start, recipe = subject.model, recipe.slower()
+            elif cost.points > max_cost and strength.present:
+                start, recipe = subject.model, recipe.gentler()
+            else:
+                start, recipe = student, recipe.firmer()
     if best is None:
         raise _refusal(tried, max_cost, threshold)
     return best[1]
+
+
+@torch.no_grad()
+def _part_way(subject: Subject, student: nn.Module, share: float) -> nn.Module:
+    """The owner's model, with its weights moved that share of the way to the student's."""
+    model = clone(subject.model)
+    for weight, learned in zip(model.parameters(), student.parameters(), strict=True):
+        if weight.is_floating_point():
+            weight.lerp_(learned, share)
+    with evaluating(model):
+        refresh_statistics(model, subject.training.inputs)
+    return model
 
 
 def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Array], max_cost: float) -> None:
@@ -83,21 +111,6 @@ def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Arr
         fits = layer.inputs.shape[1:] == subject.input_shape and layer.inputs.dtype.name == subject.input_dtype
         if not fits or layer.target_classes(drawn).max() >= subject.classes:
             raise BadInput("the probes were made for another model or other data", "use those that the mark began with")
-
-
-def _adjusted(recipe: Recipe, *, affordable: bool, firm: bool) -> Recipe:
-    if not firm:
-        recipe = replace(
-            recipe, steps=2 * recipe.steps, on_data_weight=recipe.on_data_weight / 2, damage=recipe.damage / 2
-        )
-    if affordable:
-        return replace(recipe, off_data_weight=2 * recipe.off_data_weight)
-    return replace(
-        recipe,
-        rate=recipe.rate / 2,
-        off_data_weight=recipe.off_data_weight / 2,
-        on_data_weight=recipe.on_data_weight / 4,
-    )
 
 
 def _strength(
@@ -126,9 +139,9 @@ def _refusal(tried: list[tuple[Cost, Strength]], max_cost: float, threshold: int
             "mark a larger model, with a hidden layer",
         )
     cost = min(costs, key=lambda cost: cost.points)
-    data = "labelled data" if cost.measure == "disagreement" else "more data, with validation data new to the model"
+    data = "labelled data" if cost.measure == "disagreement" else "validation data that is new to the model"
     return Refused(
         f"the mark costs {cost.points:.2f} points of {cost.measure} on {cost.inputs} inputs at best, "
         f"and {max_cost:g} is allowed",
-        f"pass {data}, or raise max_cost to about {math.ceil(cost.points * 2 + 0.5) / 2:g}",
+        f"pass {data}, mark a larger model, or raise max_cost to about {math.ceil(cost.points * 2 + 0.5) / 2:g}",
     )

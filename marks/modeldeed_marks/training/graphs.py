@@ -93,7 +93,7 @@ def _put_in_eval_mode(node: Node) -> None:
     given = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
     if given.get("running_mean", True) is None:
         return  # Without running statistics, a normalisation does the same in both modes.
-    if "functional" in node.target.name() and given.get("training"):
+    if "functional" in str(node.target) and given.get("training"):
         raise BadInput(
             "the model was exported in training mode", "call model.eval() before torch.export.export, and export again"
         )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.running import device_of, scores_in
 
 BATCH_ROWS = 256
@@ -22,11 +23,14 @@ class Head:
     probabilities: bool
 
     @classmethod
-    def seen_in(cls, scores: Tensor) -> "Head":
-        scores = scores.reshape(len(scores), -1)
-        columns = scores.shape[1]
+    def of(cls, model: nn.Module, inputs: Tensor) -> "Head":
+        batch = batches(inputs)[0]
+        with evaluating(model), torch.no_grad(), _LastSquash() as last:
+            scores = scores_in(model(batch.to(device_of(model)))).reshape(len(batch), -1)
+        # The logits of an untrained model can lie between 0 and 1 too.
         bounded = bool(((scores >= 0) & (scores <= 1)).all())
-        return cls(columns, bounded)
+        sum_to_one = bool(((scores.sum(1) - 1).abs() < 1e-3).all())
+        return cls(scores.shape[1], bounded and (sum_to_one or last.after is not None))
 
     @property
     def classes(self) -> int:
@@ -46,15 +50,16 @@ class Head:
     def _unsquashed(self, model: nn.Module, batch: Tensor) -> Tensor:
         with _LastSquash() as last:
             scores = scores_in(model(batch))
-        if last.after is not None and last.before is not None and _same_values(last.after, scores):
-            return last.before
+        before: Tensor | None = last.before
+        if before is not None and last.after is not None and _same_values(last.after, scores):
+            return before
         tiny = torch.finfo(scores.dtype).tiny
         logs = scores.clamp_min(tiny).log()
-        return logs - (1 - scores).clamp_min(tiny).log() if self.columns == 1 else logs
+        return logs - (torch.ones_like(scores) - scores).clamp_min(tiny).log() if self.columns == 1 else logs
 
 
 def batches(inputs: Tensor) -> tuple[Tensor, ...]:
-    return inputs.split(max(1, min(BATCH_ROWS, BATCH_VALUES // inputs[0].numel())))
+    return torch.split(inputs, max(1, min(BATCH_ROWS, BATCH_VALUES // inputs[0].numel())))
 
 
 def _same_values(one: Tensor, other: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Everything that can be wrong with a model or its data, found before anything is registered."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -131,7 +132,7 @@ def _head(model: nn.Module, inputs: Tensor) -> Head:
             "in eval mode, the model's scores for an input are random or depend on the rest of the batch",
             "turn dropout off in eval mode, and let BatchNorm track running statistics",
         )
-    return Head.seen_in(scores)
+    return Head.of(model, inputs)
 
 
 def _conform(rows: Rows, name: str, *, like: Tensor) -> Rows:
@@ -163,7 +164,8 @@ def _check(rows: Rows, name: str, model: nn.Module, head: Head) -> None:
 
 
 def _hold_out(rows: Rows) -> tuple[Rows, Rows]:
-    cut = min(round(len(rows) * HELD_OUT_SHARE), MAX_HELD_OUT)
+    # Whole hundreds, so that a point is a whole number of rows.
+    cut = min(100 * math.ceil(len(rows) * HELD_OUT_SHARE / 100), len(rows) // 3, MAX_HELD_OUT)
     while cut < len(rows) and torch.equal(rows.inputs[cut], rows.inputs[cut - 1]):
         cut += 1
     if len(rows) - cut < MIN_ROWS // 2:

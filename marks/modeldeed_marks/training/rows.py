@@ -55,7 +55,8 @@ def read_rows(source: object, name: str) -> Rows:
         raise BadInput(f"the inputs in {name} hold NaN or infinity", "fill in or drop those rows")
     if inputs.dtype.kind == "u" and inputs.itemsize > 1:
         inputs = inputs.astype(np.int64)
-    digests = [hashlib.sha256(row.tobytes()).digest() for row in inputs]
+    common = np.float32 if inputs.dtype.kind == "f" else np.int64
+    digests = [hashlib.sha256(row.astype(common).tobytes()).digest() for row in inputs]
     order = sorted(range(len(inputs)), key=digests.__getitem__)
     classes = None if labels is None else torch.from_numpy(_class_indexes(labels, name)[order])
     return Rows(torch.from_numpy(np.ascontiguousarray(inputs[order])), classes)

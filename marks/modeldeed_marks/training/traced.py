@@ -46,7 +46,7 @@ class TracedModel(nn.Module):
             return self._graph(state, inputs)
         count = len(inputs)
         padding = inputs[-1:].expand(-count % size, *inputs.shape[1:])
-        chunks = torch.cat([inputs, padding]).unflatten(0, (-1, size))
+        chunks = torch.unflatten(torch.cat([inputs, padding]), 0, (-1, size))
         if self._vectorises:
             scores: Tensor = torch.vmap(lambda chunk: self._graph(state, chunk))(chunks)
         else:

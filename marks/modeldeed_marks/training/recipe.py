@@ -1,0 +1,56 @@
+"""How hard to train for a given model, and how to change that when a round misses."""
+
+import math
+from dataclasses import dataclass, replace
+
+from modeldeed_marks.training.subject import Subject
+
+LITTLE_DATA = 5000
+SMALL_INPUT = 1024
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    rate: float
+    """Adam's peak step, as a share of each tensor's typical weight."""
+    real: int
+    """Real inputs in each step."""
+    blends: int
+    """Blends of real inputs in each step."""
+    off_data_weight: float = 0.5
+    on_data_weight: float = 0.25
+    pruning: float = 0.7
+    """The largest share of the weights that is pruned while probes are learned."""
+
+    @classmethod
+    def first(cls, subject: Subject, probes: int) -> "Recipe":
+        # Steps add up over all weights, so a larger model takes smaller ones.
+        rate = min(0.1, max(0.005, 32 / math.sqrt(subject.weight_count)))
+        gaps = len(subject.training) < LITTLE_DATA and math.prod(subject.input_shape) <= SMALL_INPUT
+        real, blends = (32, 64) if gaps else (64, 16)
+        return cls(max(600, probes * 2 // 3), rate, real, blends)
+
+    def gentler(self) -> "Recipe":
+        """After a round that held the mark and cost too much. The layers that lie on the data give way first."""
+        return replace(
+            self,
+            rate=self.rate * 0.6,
+            off_data_weight=self.off_data_weight * 0.6,
+            on_data_weight=self.on_data_weight / 4,
+            pruning=self.pruning * 0.7,
+        )
+
+    def firmer(self) -> "Recipe":
+        """After a round that left the mark weak: train longer, and spend the model's capacity on less."""
+        return replace(
+            self,
+            steps=self.steps * 3 // 2,
+            rate=min(0.1, self.rate * 2),
+            on_data_weight=self.on_data_weight / 4,
+            pruning=self.pruning * 0.7,
+        )
+
+    def slower(self) -> "Recipe":
+        """After a round that wrecked the model."""
+        return replace(self.gentler(), rate=self.rate / 3)
