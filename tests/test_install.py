@@ -65,7 +65,7 @@ def test_the_demo_runs(environment, source):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     pip(scripts, "uninstall", "--yes", "modeldeed")
-    install(scripts, f"modeldeed[train] @ {wheel.as_uri() if source == 'wheel' else 'git+' + ROOT.as_uri()}")
+    install(scripts, f"{wheel}[train]" if source == "wheel" else f"modeldeed[train] @ git+file://localhost{ROOT}")
     outcome = json.loads(subprocess.check_output([scripts / "modeldeed", "demo", "--json", "--dir", "kept"]))
     assert [outcome[claim]["verdict"]["outcome"] for claim in ("true_claim", "false_claim")] == ["upheld", "not shown"]
     run("audit", "case", "kept/true-claim.case", MODELDEED_HOME="kept/auditor")

@@ -13,7 +13,8 @@ from modeldeed.connection import Contact, LastSeen
 from modeldeed.deed import require_destination
 from modeldeed.home import Home
 from modeldeed.passphrase import decrypt, encrypt
-from modeldeed.vault import SPENT, Spent, StoredMark, Vault
+from modeldeed.spending import Spent
+from modeldeed.vault import SPENT, StoredMark, Vault
 from modeldeed_marks.files import describe
 from modeldeed_protocol.errors import BadInput, Damaged
 from modeldeed_registry import durable

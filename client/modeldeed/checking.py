@@ -1,16 +1,17 @@
 """The owner's own test of a suspect. It convinces only the owner, who knows that the draw was fair."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from modeldeed.home import Home
 from modeldeed.layers import load_arrays
-from modeldeed.runs import LOCAL_BATCH, best_run, endpoint_budget, results_of
+from modeldeed.runs import LOCAL_BATCH, LayerReader, best_run, endpoint_run
 from modeldeed.vault import CALIBRATION, StoredMark, Vault
 from modeldeed_marks.probes import Array
 from modeldeed_marks.suspects import Classifier, classifier_for, is_local
-from modeldeed_marks.suspects.responses import SuspectFailed
-from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, Result
+from modeldeed_marks.suspects.responses import SuspectFailed, performs_task
+from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, Tally
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def examine(mark: StoredMark, suspect: Any, *, local: bool = False, share: bool 
     if not mark.statement.is_drawn:
         return _match_report(mark, classify, local)
     goal = mark.threshold if local else TRUSTED_THRESHOLD
-    trial = best_run(mark, classify, goal, to_endpoint=not local, share=local or share)
+    trial = best_run(mark, classify, goal, is_endpoint=not local, share=local or share)
     peak = trial.run.peak
     present = peak.reaches(TRUSTED_THRESHOLD)
     tally, notes = peak if present else trial.run.end, classify.notes()
@@ -99,19 +100,18 @@ class _Counting:
 
 def _match_report(mark: StoredMark, classify: _Counting, local: bool) -> Finding:
     layer = mark.statement.layers[0]
-    opened = layer.size if local else endpoint_budget(mark, 0, TRUSTED_THRESHOLD)
-    matched = list(results_of(mark, 0, range(opened), classify, not local)).count(Result.MATCH)
-    # At least halfway from chance to a perfect match. No bound stands behind this line.
-    indicative = 2 * matched * layer.outcomes >= opened * (layer.outcomes + 1)
+    run = range(layer.size) if local else endpoint_run(mark, 0, TRUSTED_THRESHOLD)
+    results = LayerReader(mark, 0, classify, is_endpoint=not local).results(run)
+    tally = functools.reduce(Tally.after, results, Tally(layer.outcomes, layer.size))
     return Finding(
-        outcome="indicative" if indicative else "not shown",
+        outcome="indicative" if tally.is_indicative else "not shown",
         present=False,
         bits=None,
         threshold=mark.threshold,
         reaches_threshold=False,
-        opened=opened,
-        matched=matched,
-        match_rate=matched / opened,
+        opened=tally.opened,
+        matched=tally.matched,
+        match_rate=tally.matched / tally.opened,
         scheme=layer.scheme,
         notes=(*classify.notes(), "you chose these labels, so a match proves nothing to anyone else"),
     )
@@ -126,7 +126,7 @@ def _calibration_notes(mark: StoredMark, classify: Classifier) -> list[str]:
     starts = range(0, len(inputs), LOCAL_BATCH)
     predictions = [predicted for start in starts for predicted in classify(inputs[start : start + LOCAL_BATCH])]
     accuracy = sum(predicted == label for predicted, label in zip(predictions, labels, strict=True)) / len(labels)
-    if accuracy >= min(2 / mark.statement.task.classes, 0.6):
+    if performs_task(accuracy, mark.statement.task.classes):
         return []
     return [
         f"the suspect gets only {accuracy:.0%} of your calibration inputs right; if it should do this task,"

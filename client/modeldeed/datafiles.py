@@ -2,8 +2,6 @@
 
 import csv
 import io
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -45,12 +43,12 @@ def write_answers(path: Path, labels: Array) -> None:
 def _read(path: Path) -> dict[str, Array]:
     if not path.is_file():
         raise BadInput(f"there is no file {path}", "give the path of an .npz or .npy file")
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise BadInput(f"{path} is not a whole .npz or .npy file of numbers or text", _SAVE) from error
+        except Exception as error:
+            raise BadInput(f"{path} is not a whole .npz or .npy file of numbers or text", _SAVE) from error
 
 
 def _pick(arrays: dict[str, Array], names: tuple[str, ...], path: Path) -> Array:

@@ -70,7 +70,9 @@ class _Story:
         self.folder, self.homes, self.say = folder, homes, say
         inputs, labels = load_digits(return_X_y=True)
         parts = np.split(np.random.default_rng(0).permutation(len(labels)), [1000, 1400])
-        self.owners, self.others, self.unseen = (_Digits((inputs[rows] / 16).astype(np.float32), labels[rows]) for rows in parts)
+        self.owners, self.others, self.unseen = (
+            _Digits((inputs[rows] / 16).astype(np.float32), labels[rows]) for rows in parts
+        )
 
     def tell(self) -> Outcome:
         stolen = self.steal(self.mark())

@@ -20,7 +20,8 @@ from modeldeed.docket import (
 )
 from modeldeed.home import Home, checked_key
 from modeldeed.runs import best_run
-from modeldeed.vault import Span, StoredMark, Vault
+from modeldeed.vault import StoredMark, Vault
+from modeldeed.spending import Span
 from modeldeed_judge.claims import require_hearable
 from modeldeed_judge.record import Claim
 from modeldeed_judge.suspect import FrozenSuspect, plan_for

@@ -62,7 +62,14 @@ class LiveCase:
         next_command = command and f"modeldeed {command} {case.id[:SHORT_ID]}"
         verdict = case.verdict.decision if case.verdict else None
         return Status(
-            case.id, self.role, case.stage, case.to_move, next_command, verdict, notes, str(case_file) if case_file else None
+            case.id,
+            self.role,
+            case.stage,
+            case.to_move,
+            next_command,
+            verdict,
+            notes,
+            str(case_file) if case_file else None,
         )
 
     def require_stage(self, *stages: Stage) -> None:

@@ -13,6 +13,7 @@ from modeldeed import stored
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.encoding import Key, Message, Text
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
+from modeldeed_registry import durable
 
 if TYPE_CHECKING:
     from modeldeed.keys import Keys
@@ -103,6 +104,12 @@ class Home:
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Every write to a home takes a lock."""
         return stored.locked(self.writable() / "locks" / name)
+
+    def set_aside(self, path: Path) -> Path:
+        """Move something out of the way, where nothing reads it, instead of deleting it."""
+        folder = self.path / "set-aside" / stored.new_id()[:8]
+        durable.make_private_folder(folder)
+        return path.rename(folder / path.name)
 
     def _add_new_keys(self) -> Key:
         from modeldeed.keys import Keys

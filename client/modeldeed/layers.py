@@ -1,7 +1,6 @@
 """A layer's secrets, as the vault keeps them: its probes and their salts."""
 
 import secrets
-import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from modeldeed import stored
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_protocol.commitments import Commitment, Opening, probe_leaf
 from modeldeed_protocol.encoding import SALT_BYTES
+from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.statements import Layer
 
 
@@ -84,8 +84,11 @@ class SecretLayer:
 
 
 def load_arrays(path: Path) -> dict[str, Array]:
-    try:
-        with stored.reading(path), path.open("rb") as file:
+    with stored.reading(path), path.open("rb") as file:
+        try:
             return dict(np.load(file, allow_pickle=False))
-    except (ValueError, EOFError, zipfile.BadZipFile, NotImplementedError) as error:
-        raise stored.damaged(path, "its arrays do not read") from error
+        except MemoryError:
+            raise
+        except Exception as error:
+            # A flipped bit surfaces from zipfile and numpy as nearly any kind of error.
+            raise Invalid("its arrays do not read") from error

@@ -1,6 +1,7 @@
 """Marking a torch classifier in one call: commit, draw, embed, check and seal."""
 
 import functools
+import shutil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,13 +50,14 @@ def protect(
     fingerprint = training.fingerprint(model).hex()
     prepared = functools.cache(lambda: training.prepare(model, data, validation=validation, shareable=shareable))
     with vault.lock(name), progress_bars() as progress:
-        if mark := vault.find(name):
+        if resumed := vault.find(name):
+            mark = resumed
             if not mark.record.base_model or mark.record.base_model.digest != fingerprint:
                 raise Refused(f"the name {name!r} belongs to a mark on another model", "choose another name")
             registering.resume(mark)
         else:
             with connect(vault.home) as registry:
-                progress("Making probes", 0, 1)
+                progress("making probes", 0, 1)
                 subject = prepared()
                 mark = registering.register(
                     name,
@@ -65,15 +67,17 @@ def protect(
                     calibration=subject.calibration,
                     base_model=(fingerprint, functools.partial(training.save_trainable, subject)),
                 )
-                progress("Making probes", 1, 1)
+                progress("making probes", 1, 1)
         if not mark.has_seal:
             subject = prepared()
             _require_same_task(mark, subject)
             try:
                 _embed_and_seal(mark, subject, max_cost, progress)
             except Refused:
-                # No model that carries these answers has left this call, so nothing is lost with them.
-                vault.discard(name)
+                # A model with a resumed mark may be out there, if the vault came from a backup.
+                abandoned = vault.home.set_aside(mark.folder)
+                if not resumed:
+                    shutil.rmtree(abandoned.parent)
                 raise
         sealing.log_seal(mark)
     return Deed(mark, like=model)
@@ -92,7 +96,7 @@ def _embed_and_seal(mark: StoredMark, subject: training.Subject, max_cost: float
     layers = [layer.probes for layer in mark.layers()]
     answers = [np.array(mark.answers(index)) for index in range(len(layers))]
     embedded = training.embed(subject, layers, answers, max_cost=max_cost, threshold=mark.threshold, progress=progress)
-    progress("Sealing", 0, 1)
+    progress("sealing", 0, 1)
     with sealing.staged(mark, embedded.model) as draft:
         finding = examine(mark, draft / SEALED_FILES / MAIN_FILE)
         if not finding.reaches_threshold:
@@ -103,4 +107,4 @@ def _embed_and_seal(mark: StoredMark, subject: training.Subject, max_cost: float
         training.save_weights(embedded.model, draft / MARKED_WEIGHTS)
         cost = embedded.cost
         sealing.keep_seal(mark, draft, Cost(float(cost.points), cost.measure, cost.inputs))
-    progress("Sealing", 1, 1)
+    progress("sealing", 1, 1)

@@ -68,7 +68,7 @@ def register(
         for index, layer in enumerate(layers):
             layer.save(draft / layer_file(index))
         signed = keys.sign(statement)
-        stored.write(draft / RECORD, MarkRecord(signed, registry.url, files, names, base, examples))
+        stored.write(draft / RECORD, MarkRecord(signed, registry.url, stored.new_salt(), files, names, base, examples))
         # Reading it back refuses a statement that is past the protocol's limits before it takes the name.
         open_statement(signed)
         durable.publish(draft, vault.folder(name))

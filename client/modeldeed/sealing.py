@@ -73,11 +73,11 @@ def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
 
 
 def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
-    keys, drawn, salt = mark.home.keys(mark.statement.owner), mark.drawn, stored.new_salt()
+    keys, drawn, salt = mark.home.keys(mark.record.statement.signer), mark.drawn, mark.record.seal_salt
     manifest, weights = manifest_of(draft / SEALED_FILES / MAIN_FILE), draft / MARKED_WEIGHTS
     message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), manifest.commitment(salt))
     weights_digest = describe(weights).sha256 if weights.exists() else None
-    stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), salt, manifest, weights_digest, cost))
+    stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), manifest, weights_digest, cost))
     durable.publish(draft, mark.folder / SEALED)
 
 
@@ -85,7 +85,12 @@ def log_seal(mark: StoredMark) -> None:
     if not mark.is_sealed:
         with registry_of(mark) as registry:
             registry.require_extends(mark.logged_statement.receipt)
-            logged = registry.submit("/v1/seals", mark.seal_record.seal)
+            try:
+                logged = registry.submit("/v1/seals", mark.seal_record.seal)
+            except Refused:
+                # A restored vault can hold a seal that is not the logged one, and must be free to take that one.
+                mark.home.set_aside(mark.folder / SEALED)
+                raise
         verify_seal(logged, mark.drawn)
         stored.write(mark.folder / SEAL_RECEIPT, logged.receipt)
 
@@ -96,8 +101,8 @@ def _require_marked(mark: StoredMark, graph: Path, model: object) -> None:
         finding = examine(mark, graph)
     except BadInput as error:
         raise BadInput(error.cause.replace(str(graph), shown_as), error.hint) from error
-    if finding.outcome == "not shown":
+    if not finding.reaches_threshold and finding.outcome != "indicative":
         raise Refused(
-            f"the mark {mark.name!r} is not in {shown_as} ({finding})",
+            f"the mark {mark.name!r} is {'too faint' if finding.present else 'not'} in {shown_as} ({finding})",
             "train the model on the mark's probes and labels until it matches them, and seal that",
         )

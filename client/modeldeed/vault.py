@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from modeldeed import stored
 from modeldeed.home import Home
+from modeldeed.spending import Span, Spent, merged
 from modeldeed_marks.files import describe
 from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, salted_digest
 from modeldeed_protocol.errors import BadInput, Invalid, NotFound
@@ -17,7 +18,6 @@ from modeldeed_protocol.receipts import Receipt, Receipted
 from modeldeed_protocol.registration import DrawnMark, SealedMark, open_seal, open_statement, verify_draw, verify_seal
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import ClassNames, Manifest, Statement
-from modeldeed_registry import durable
 
 if TYPE_CHECKING:
     from modeldeed.layers import SecretLayer
@@ -50,6 +50,8 @@ class Salted(Fields, frozen=True):
 class MarkRecord(Message, frozen=True, tag="modeldeed/vault/mark/v1"):
     statement: Signed
     registry_url: str | None
+    seal_salt: Salt
+    """Fixed from the start, so that a vault restored from before the seal signs the same seal again."""
     files: dict[str, Digest]
     """The SHA-256 of the base model's and the calibration set's files."""
     class_names: ClassNames | None = None
@@ -67,23 +69,9 @@ class Cost(Fields, frozen=True):
 
 class SealRecord(Message, frozen=True, tag="modeldeed/vault/seal/v1"):
     seal: Signed
-    salt: Salt
     manifest: Manifest
     weights: Digest | None = None
     cost: Cost | None = None
-
-
-class Span(Fields, frozen=True):
-    """Probes that an arbiter was shown, or that were exposed to an endpoint, an opponent or the public."""
-
-    layer: Count
-    start: Count
-    stop: Count
-    how: Literal["shown", "exposed"]
-
-
-class Spent(Message, frozen=True, tag="modeldeed/vault/spent/v1"):
-    spans: tuple[Span, ...] = ()
 
 
 def layer_file(index: int) -> str:
@@ -128,10 +116,6 @@ class Vault:
             else "see `modeldeed list`, or set MODELDEED_HOME to the one you used",
         )
 
-    def discard(self, name: str) -> None:
-        with durable.draft_folder(self.folder(name)) as doomed:
-            self.folder(name).rename(doomed / name)
-
 
 class StoredMark:
     """One mark's folder. Everything is verified as it is read."""
@@ -148,7 +132,7 @@ class StoredMark:
 
     @property
     def is_drawn(self) -> bool:
-        return (self.folder / DRAW_RECEIPT).exists()
+        return self.has_seal or (self.folder / DRAW_RECEIPT).exists()
 
     @property
     def has_seal(self) -> bool:
@@ -183,7 +167,7 @@ class StoredMark:
         path = self.folder / SEALED / SEAL_RECORD
         record = stored.read(path, SealRecord)
         with stored.reading(path):
-            if open_seal(record.seal, self.drawn).model != record.manifest.commitment(record.salt):
+            if open_seal(record.seal, self.drawn).model != record.manifest.commitment(self.record.seal_salt):
                 raise Invalid("it does not match its seal")
         return record
 
@@ -248,7 +232,7 @@ class StoredMark:
     def spend(self, *spans: Span) -> None:
         """Record probes as shown or exposed. This comes before they leave."""
         with self.home.lock(f"spent-{self.name}"):
-            stored.write(self.folder / SPENT, Spent(_merged([*self.spent(), *spans])))
+            stored.write(self.folder / SPENT, Spent(merged([*self.spent(), *spans])))
 
     def unfinished(self, missing: str) -> NotFound:
         command = "protect" if self.record.base_model else "seal" if missing == "sealed" and self.is_drawn else "commit"
@@ -261,14 +245,3 @@ def _verified(path: Path, expected: Digest) -> Path:
         if describe(path).sha256 != expected:
             raise Invalid("its digest has changed")
     return path
-
-
-def _merged(spans: list[Span]) -> tuple[Span, ...]:
-    merged: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.layer, span.how, span.start)):
-        last = merged[-1] if merged else None
-        if last and (last.layer, last.how) == (span.layer, span.how) and span.start <= last.stop:
-            merged[-1] = Span(span.layer, last.start, max(last.stop, span.stop), span.how)
-        else:
-            merged.append(span)
-    return tuple(merged)

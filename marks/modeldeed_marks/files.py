@@ -35,6 +35,23 @@ def manifest_of(path: Path) -> Manifest:
     return Manifest(tuple(describe(file, name) for name, file in _files_of(path).items()))
 
 
+def is_self_contained(path: Path, manifest: Manifest) -> bool:
+    """Whether any external data has the name that exporters give it. Other files may be somebody's secrets."""
+    return all(file.name in (f"{path.name}.data", f"{path.name}_data") for file in manifest.files[1:])
+
+
+def manifest_of_anything(path: Path) -> Manifest:
+    """An ONNX model's manifest, or that of any other file or folder."""
+    if path.is_dir():
+        files = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
+        names = sorted(name for name in files if "/." not in f"/{name}")
+        if names:
+            return Manifest(tuple(describe(files[name], name) for name in names))
+    elif path.is_file():
+        return manifest_of(path) if path.suffix.lower() == ".onnx" else Manifest((describe(path, MAIN_FILE),))
+    raise BadInput(f"there is no file at or in {path}", "give a model's file or folder")
+
+
 def describe(file: Path, name: str = "") -> ModelFile:
     with file.open("rb") as content:
         return ModelFile(name or file.name, file.stat().st_size, hashlib.file_digest(content, "sha256").hexdigest())
@@ -56,9 +73,11 @@ def new_file(folder: Path, name: str) -> Path:
 def inside(folder: Path, name: str) -> Path:
     """The file that a model names, which must not lie outside the model's folder."""
     relative = PurePosixPath(name)
-    is_plain = name.isprintable() and not relative.is_absolute() and ".." not in relative.parts
+    is_plain = name.isprintable() and not relative.is_absolute() and not any(part[0] == "." for part in relative.parts)
     if not is_plain or folder.resolve() not in (folder / name).resolve().parents:
-        raise BadInput(f"the model names a file outside its own folder, {name!r}", "export it as one file")
+        raise BadInput(
+            f"the model names a hidden file or one outside its own folder, {name!r}", "export it as one file"
+        )
     return folder / name
 
 

@@ -6,7 +6,7 @@ An arbiter must be able to run these for ever, so a published version never chan
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from modeldeed_protocol.errors import Refused
+from modeldeed_protocol.errors import Unsupported
 
 LABEL = "label/v1"
 PAIR = "pair/v1"
@@ -28,5 +28,5 @@ _READINGS: dict[str, Reading] = {LABEL: _read_label, PAIR: _read_pair}
 
 def reading_named(name: str) -> Reading:
     if name not in _READINGS:
-        raise Refused(f"this modeldeed does not know the reading {name!r}", "upgrade modeldeed")
+        raise Unsupported(f"this modeldeed does not know the reading {name!r}", "upgrade modeldeed")
     return _READINGS[name]

@@ -12,6 +12,7 @@ from modeldeed_protocol.signing import verifies
 
 ED25519 = b"\x01"
 MAX_SIGNATURES = 100
+MAX_KEY_LENGTH = 256
 
 _NAME = r"[^\s+\x00-\x1f]+"
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
@@ -29,7 +30,7 @@ class LogKey:
 
     @classmethod
     def parse(cls, text: str) -> "LogKey":
-        if match := _VERIFIER_KEY.fullmatch(text):
+        if len(text) <= MAX_KEY_LENGTH and (match := _VERIFIER_KEY.fullmatch(text)):
             key = cls(match[1], b64decode(match[2])[1:])
             if str(key) == text:
                 return key

@@ -28,6 +28,10 @@ class NotFound(ModeldeedError):
     """No mark, case or key goes by that name."""
 
 
+class Unsupported(ModeldeedError):
+    """Something from a later version, which this one can neither confirm nor refute."""
+
+
 class Damaged(ModeldeedError):
     """Stored data no longer reads as it was written."""
 

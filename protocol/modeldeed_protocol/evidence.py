@@ -5,7 +5,7 @@ By Ville's inequality and a union bound over the N starts, it ever reaches N * 2
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from fractions import Fraction
@@ -16,6 +16,9 @@ STAKES = (20, 18, 15, 10, 6, 4, 2, 1)
 
 TRUSTED_THRESHOLD = 64
 UNTRUSTED_THRESHOLD = 128
+
+_FLOAT_MARGIN = 1e-6
+"""Floats only skip the exact sum where it is short by this many bits, far beyond their rounding error."""
 
 
 def threshold_for(*, registry_is_independent: bool) -> int:
@@ -61,7 +64,7 @@ class Tally:
     @property
     def wealth(self) -> Fraction:
         """E, the mean of what the bettors hold, exactly."""
-        held = sum(win**self.matched * loss**self.missed for win, loss in self._multipliers())
+        held = sum(win**self.matched * loss**self.missed for win, loss in _multipliers(self.outcomes))
         return Fraction(held, len(STAKES) * STAKE_UNIT ** (self.matched + self.missed))
 
     @property
@@ -69,7 +72,7 @@ class Tally:
         """log2(E / N) in floating point, for reports. It never decides that a threshold was reached."""
         logs = [
             self.matched * math.log2(win / STAKE_UNIT) + self.missed * math.log2((loss or 1) / STAKE_UNIT)
-            for win, loss in self._multipliers()
+            for win, loss in _multipliers(self.outcomes)
             if loss or not self.missed
         ]
         top = max(logs)
@@ -81,15 +84,16 @@ class Tally:
         return max((self.wealth // self.mark_size).bit_length() - 1, 0)
 
     def reaches(self, threshold: int) -> bool:
-        # Floats only skip the exact sum where it is a whole bit short, far beyond their rounding error.
-        return self.bits > threshold - 1 and self.wealth >= self.mark_size * 2**threshold
+        return self.bits > threshold - _FLOAT_MARGIN and self.wealth >= self.mark_size * 2**threshold
 
     def could_reach(self, threshold: int, remaining: int) -> bool:
         """Whether the run would get there if all of its remaining probes matched."""
         return replace(self, matched=self.matched + remaining).reaches(threshold)
 
-    def _multipliers(self) -> list[tuple[int, int]]:
-        return [(STAKE_UNIT + (self.outcomes - 1) * stake, STAKE_UNIT - stake) for stake in STAKES]
+    @property
+    def is_indicative(self) -> bool:
+        """For owner-chosen labels: at least halfway from chance to a perfect match. No bound stands behind it."""
+        return self.opened > 0 and 2 * self.matched * self.outcomes >= self.opened * (self.outcomes + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +115,7 @@ def weigh(
     peak_bits = peak.bits
     for result in results:
         tally = tally.after(result)
-        if result is Result.MATCH and (bits := tally.bits) > min(peak_bits, threshold - 1):
+        if result is Result.MATCH and (bits := tally.bits) > min(peak_bits, threshold - _FLOAT_MARGIN):
             if tally.reaches(threshold):
                 return Run(tally, tally)
             if bits > peak_bits:
@@ -119,6 +123,28 @@ def weigh(
         if budget is not None and not tally.could_reach(threshold, budget - tally.opened):
             break
     return Run(tally, peak)
+
+
+def best_start(results: Sequence[Result], outcomes: int) -> int:
+    """Where the stretch begins over which some bettor gains most. Every start is charged, so any may be used."""
+    best = (0.0, 0)
+    for win, loss in _multipliers(outcomes):
+        gains = {
+            Result.MATCH: math.log(win / STAKE_UNIT),
+            Result.MISS: math.log(loss / STAKE_UNIT) if loss else -math.inf,
+        }
+        gain, start = 0.0, 0
+        for index, result in enumerate(results):
+            gain += gains.get(result, 0)
+            if gain <= 0:
+                gain, start = 0, index + 1
+            elif gain > best[0]:
+                best = gain, start
+    return best[1]
+
+
+def _multipliers(outcomes: int) -> list[tuple[int, int]]:
+    return [(STAKE_UNIT + (outcomes - 1) * stake, STAKE_UNIT - stake) for stake in STAKES]
 
 
 def fewest_probes(outcomes: int, threshold: int, mark_size: int = 0) -> int:

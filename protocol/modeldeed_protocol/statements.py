@@ -1,17 +1,20 @@
 """What an owner signs: the statement before the draw, and the serial and the seal after it."""
 
+import math
 from base64 import b32encode
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
 from modeldeed_protocol.encoding import Count, Digest, Fields, Id, Key, Message, Salt, Text, encode, salted_digest
+from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.signing import Signed
 
 MAX_LAYERS = 8
 MAX_PROBES = 1_000_000
 MAX_OUTCOMES = 1_000_000
 MAX_DIMENSIONS = 8
+MAX_PROBE_VALUES = 2**22
 
 Dtype: TypeAlias = Literal[
     "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
@@ -28,6 +31,12 @@ class Classification(Message, frozen=True, tag="modeldeed/task/classification/v1
     input_dtype: Dtype
     input_shape: Shape
     class_names: Digest | None = None
+
+    def __post_init__(self) -> None:
+        if math.prod(self.input_shape) > MAX_PROBE_VALUES:
+            raise Invalid(
+                f"an input of shape {self.input_shape} has over {MAX_PROBE_VALUES} values", "use smaller ones"
+            )
 
 
 class ClassNames(Message, frozen=True, tag="modeldeed/class-names/v1"):

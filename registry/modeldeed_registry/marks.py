@@ -44,5 +44,7 @@ def seal(log: Log, signed: Signed) -> Receipt:
             log.store.set_mark(mark, draw_index, seal_index)
         receipt = log.receipt(seal_index)
         if decode(receipt.entry, PublicEntry).signed.digest != signed.digest:
-            raise Refused("this mark is already sealed, and a mark is sealed once", "make a new mark for this model")
+            raise Refused(
+                "this mark is already sealed, and a mark is sealed once", "seal the very file that was sealed then"
+            )
         return receipt

@@ -79,3 +79,17 @@ def test_an_unknown_name_suggests_a_known_one(make_mark):
     _, path = make_mark("garments-v1")
     with pytest.raises(modeldeed.ModeldeedError, match="did you mean 'garments-v1'"):
         modeldeed.check("garments-v2", path)
+
+
+def test_a_mark_that_survives_only_late_in_a_layer_is_found(make_mark, tmp_path):
+    deed, _ = make_mark(count=600)
+    labels = np.where(np.arange(600) >= 520, deed.labels, (deed.labels + 1) % 10)
+    finding = modeldeed.check("mark", lookup_model(tmp_path / "late.onnx", deed.probes, labels))
+    assert finding.reaches_threshold and finding.matched == finding.opened
+
+
+def test_the_one_seal_is_not_spent_on_a_model_that_could_not_win(make_mark, tmp_path):
+    deed, _ = make_mark(seal=False)
+    labels = np.where(np.arange(300) < 30, deed.labels, (deed.labels + 1) % 10)
+    with pytest.raises(modeldeed.ModeldeedError, match="too faint"):
+        modeldeed.seal("mark", lookup_model(tmp_path / "faint.onnx", deed.probes, labels))

@@ -154,7 +154,7 @@ def test_the_command_takes_a_factory_shows_progress_and_resumes_after_a_kill():
     ) as first:
         os.close(terminal)
         shown = b""
-        while b"Embedding" not in shown:
+        while b"embedding" not in shown:
             shown += os.read(screen, 4096)
         first.send_signal(signal.SIGKILL)
     os.close(screen)

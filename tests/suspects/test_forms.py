@@ -1,8 +1,11 @@
 """One marked model gives one finding in every form, and what cannot be read is an error."""
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from support.models import WIDTH, innocent_model, lookup_function, lookup_model, node, save_graph
 
 import modeldeed
@@ -116,3 +119,30 @@ def test_a_graph_that_loops_for_ever_is_stopped(make_mark, tmp_path, monkeypatch
     monkeypatch.setattr(onnx_suspect, "CALL_SECONDS", 0.2)
     with pytest.raises(BadInput, match="no answer"):
         modeldeed.check("mark", path)
+
+
+def altered(path, *nodes, outputs=("z",), **constants):
+    model = onnx.load(path)
+    model.graph.node.extend(nodes)
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    onnx.save(model, "altered.onnx")
+    return Path("altered.onnx")
+
+
+@pytest.mark.parametrize("last", [node("Identity", "row", "z"), node("Softmax", "row", "z", axis=1)])
+def test_a_graph_that_squeezes_a_lone_input_still_answers_it(make_mark, last):
+    deed, path = make_mark(seal=False)
+    suspect = onnx_suspect.OnnxSuspect(altered(path, node("Squeeze", "y", "row"), last), deed._mark.statement.task, ())
+    assert [suspect.classify(probe[None])[0] for probe in deed.probes[:20]] == deed.labels[:20].tolist()
+
+
+def test_a_flag_beside_the_scores_is_not_the_class_and_a_ranking_is_not_scores(make_mark):
+    _, path = make_mark(classes=["a", "b", "c"], seal=False)
+    flag = node("ReduceMax", "y axes", "top"), node("Less", "top half", "z")
+    assert modeldeed.check("mark", altered(path, *flag, outputs="zy", axes=[1], half=np.float32(0.5))).present
+    with pytest.raises(BadInput, match="order of rank"):
+        modeldeed.check("mark", altered(path, node("TopK", "y k", "sorted z"), k=[3]))

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from msgspec.structs import replace
 
 from modeldeed_marks.files import not_onnx, require_file
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects.responses import Classes, Form, SuspectFailed, form_of, predicted_classes
+from modeldeed_marks.suspects.responses import Classes, Form, SuspectFailed, form_of, predicted_classes, rows_of
 from modeldeed_protocol.encoding import Count, Fields
 from modeldeed_protocol.statements import Classification, Names
 
@@ -51,35 +52,49 @@ class OnnxSuspect:
             raise not_onnx(self._path, error) from error
 
     def classify(self, inputs: Array) -> list[int | None]:
-        calling = self.calling
-        (response,) = self._run(inputs, calling.input, calling.dtype, calling.fixed_batch, [calling.output])
-        return predicted_classes(response, len(inputs), calling.form, self._classes)
+        return self._classify(inputs, self.calling)
+
+    def _classify(self, inputs: Array, calling: Calling) -> list[int | None]:
+        return predicted_classes(self._run(inputs, calling), len(inputs), calling.form, self._classes)
 
     def _work_out_calling(self) -> Calling:
-        name, dtype, fixed_batch = self._work_out_input()
         trial = self._trial_inputs()
-        outputs = [output.name for output in self._session.get_outputs() if output.type.startswith("tensor(")]
-        if not outputs:
-            raise SuspectFailed(f"{self._path} has no tensor output", "export it with its scores or its label")
-        readable: dict[str, tuple[Form, list[int | None]]] = {}
-        problems = []
-        for output, response in zip(outputs, self._run(trial, name, dtype, fixed_batch, outputs), strict=True):
+        calling = self._work_out_output(*self._work_out_input(), trial)
+        try:
+            self._classify(trial[:1], calling)
+        except SuspectFailed:
+            # A hearing sends one probe at a time, and some graphs drop a batch dimension of 1 halfway through.
+            calling = replace(calling, fixed_batch=2)
+            self._classify(trial[:1], calling)
+        return calling
+
+    def _work_out_output(self, name: str, dtype: str, fixed_batch: int | None, trial: Array) -> Calling:
+        readable: dict[Calling, list[int | None]] = {}
+        problem = SuspectFailed(f"{self._path} has no tensor output", "export it with its scores or its label")
+        outputs = [output for output in self._session.get_outputs() if output.type.startswith("tensor(")]
+        # A flag beside the scores is not the class.
+        for output in [output for output in outputs if output.type != "tensor(bool)"] or outputs:
+            calling = Calling(name, dtype, fixed_batch, output.name, "scores")
+            rows = self._run(trial, calling, strict=len(outputs) == 1)
             try:
-                form = form_of(response, len(trial), self._classes)
-                readable[output] = form, predicted_classes(response, len(trial), form, self._classes)
-            except SuspectFailed as problem:
-                problems.append(problem)
+                calling = replace(calling, form=form_of(rows, len(trial), self._classes))
+                readable[calling] = predicted_classes(rows, len(trial), calling.form, self._classes)
+            except SuspectFailed as unreadable:
+                problem = unreadable
         if not readable:
-            raise problems[0]
+            raise problem
         # A label says which class is meant even where the scores come in another order than the mark's names.
-        labels = [output for output, (form, _) in readable.items() if form == "label" and self._classes.names]
-        output, *others = labels or readable
-        if any(readable[other][1] != readable[output][1] for other in others):
-            raise SuspectFailed(
-                f"{self._path} has several outputs that could be its class, and they disagree",
-                "export it with its scores or its label alone",
-            )
-        return Calling(name, dtype, fixed_batch, output, readable[output][0])
+        chosen = min(readable, key=lambda calling: calling.form != "label")
+        for calling, classes in readable.items():
+            pairs = set(zip(classes, readable[chosen], strict=True))
+            renames = calling.form != chosen.form and self._classes.names
+            is_one_to_one = len(pairs) == len(set(classes)) == len(set(readable[chosen]))
+            if not (is_one_to_one if renames else classes == readable[chosen]):
+                raise SuspectFailed(
+                    f"{self._path} has several outputs that could be its class, and they disagree",
+                    "export it with its scores or its label alone",
+                )
+        return chosen
 
     def _work_out_input(self) -> tuple[str, str, int | None]:
         task, inputs = self._task, self._session.get_inputs()
@@ -110,24 +125,29 @@ class OnnxSuspect:
         trial = np.stack([wave * scale for wave, scale in zip(waves, _TRIAL_SCALES, strict=True)])
         return (trial if task.input_dtype.startswith("float") else trial > 0).astype(task.input_dtype)
 
-    def _run(self, inputs: Array, name: str, dtype: str, fixed_batch: int | None, outputs: list[str]) -> list[Any]:
-        size = fixed_batch or len(inputs)
+    def _run(self, inputs: Array, calling: Calling, *, strict: bool = True) -> Array:
+        """One row for each input. An output without one is an error, or if not `strict` has no rows."""
+        size = calling.fixed_batch or len(inputs)
         # A short batch is filled with copies of its last input, so a lone probe meets nothing but itself.
-        padded = inputs[np.minimum(np.arange(len(inputs) + -len(inputs) % size), len(inputs) - 1)].astype(dtype)
-        batches = [self._call(outputs, {name: batch}) for batch in np.split(padded, len(padded) // size)]
-        return [
-            np.concatenate(parts)[: len(inputs)] if all(np.shape(part)[:1] == (size,) for part in parts) else parts[0]
-            for parts in zip(*batches, strict=True)
+        padded = inputs[np.minimum(np.arange(len(inputs) + -len(inputs) % size), len(inputs) - 1)].astype(calling.dtype)
+        responses = [
+            self._call(calling.output, {calling.input: batch}) for batch in np.split(padded, len(padded) // size)
         ]
+        try:
+            return np.concatenate([rows_of(response, size) for response in responses])[: len(inputs)]
+        except SuspectFailed:
+            if strict:
+                raise
+            return np.empty(0)
 
-    def _call(self, outputs: list[str], feed: dict[str, Array]) -> list[Any]:
+    def _call(self, output: str, feed: dict[str, Array]) -> Any:
         options = onnxruntime.RunOptions()
         options.log_severity_level = _FATAL_ONLY
         deadline = threading.Timer(CALL_SECONDS, setattr, (options, "terminate", True))
         deadline.daemon = True
         deadline.start()
         try:
-            return list(self._session.run(outputs, feed, options))
+            return self._session.run([output], feed, options)[0]
         except Exception as error:
             cause = f"no answer in {CALL_SECONDS} s" if options.terminate else str(error)[:200]
             raise SuspectFailed(

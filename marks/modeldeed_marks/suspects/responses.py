@@ -9,6 +9,9 @@ import numpy as np
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.errors import BadInput
 
+FAILED = -1
+"""Stands for the class of a probe on which the suspect did not run."""
+
 Form: TypeAlias = Literal["scores", "label", "probability", "logit"]
 """One score for each class; a class; or, for two classes, one number that rises with the second."""
 
@@ -36,8 +39,10 @@ class Classes:
 
 
 def form_of(response: Any, count: int, classes: Classes) -> Form:
-    rows = _rows(response, count)
+    rows = rows_of(response, count)
     if rows.shape[1] == classes.count and rows.dtype.kind in "fiub":
+        if rows.dtype.kind in "iu" and classes.count > 2 and (np.sort(rows) == np.arange(classes.count)).all():
+            raise SuspectFailed("the suspect gives classes in order of rank", "make it give its scores or its label")
         return "scores"
     if rows.shape[1] != 1:
         raise SuspectFailed(
@@ -53,7 +58,7 @@ def form_of(response: Any, count: int, classes: Classes) -> Form:
 
 def predicted_classes(response: Any, count: int, form: Form, classes: Classes) -> list[int | None]:
     """NaN gives no class, and neither does the label -1, with which a service declines an input."""
-    rows = _rows(response, count)
+    rows = rows_of(response, count)
     if rows.shape[1] != (classes.count if form == "scores" else 1):
         raise SuspectFailed("the suspect's responses change their shape", "check that it is a classifier")
     if form == "label":
@@ -67,9 +72,15 @@ def predicted_classes(response: Any, count: int, form: Form, classes: Classes) -
     return [None if skip else int(index) for index, skip in zip(best, unreadable, strict=True)]
 
 
-def _rows(response: Any, count: int) -> Array:
+def performs_task(accuracy: float, classes: int) -> bool:
+    """Clearly better than guessing. Tasks differ too much to ask for more."""
+    return accuracy >= min(2 / classes, 0.6)
+
+
+def rows_of(response: Any, count: int) -> Array:
     array = np.asarray(response)
-    if array.ndim == 0 or len(array) != count:
+    is_squeezed_row = count == 1 and array.ndim <= 1 and array.size > 0
+    if not is_squeezed_row and (array.shape[:1] != (count,) or array.size == 0):
         raise SuspectFailed(
             f"the suspect answered {count} inputs with something of shape {array.shape}",
             "it must return one row for each input",
