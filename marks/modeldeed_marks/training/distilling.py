@@ -17,7 +17,6 @@ from modeldeed_marks.training.subject import Subject
 
 TEMPERATURE = 4.0
 PROBES_PER_STEP = 32
-FINAL_EMPHASIS = 0.1
 
 
 def distil(
@@ -44,7 +43,7 @@ def distil(
             optimiser.zero_grad()
             _imitation_loss(subject, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
             with rehearsal.pruned():
-                loss = _emphasis(step / recipe.steps) * _probe_loss(subject, student, lessons, dice)
+                loss = _emphasis(recipe, step) * _probe_loss(subject, student, lessons, dice)
                 loss.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(student.parameters(), 5.0)
             optimiser.step()
@@ -89,9 +88,9 @@ def _pace(done: float) -> float:
     return min(0.02 + 10 * done, (1 + math.cos(math.pi * done)) / 2)
 
 
-def _emphasis(done: float) -> float:
+def _emphasis(recipe: Recipe, step: int) -> float:
     """The probes count for less and less over the second half, which leaves it to win back accuracy."""
-    return math.pow(FINAL_EMPHASIS, max(0.0, 2 * done - 1))
+    return math.pow(recipe.final_emphasis, max(0.0, 2 * step / recipe.steps - 1))
 
 
 def _probe_loss(subject: Subject, student: nn.Module, lessons: list["_Lesson"], dice: torch.Generator) -> Tensor:

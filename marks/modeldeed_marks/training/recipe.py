@@ -20,6 +20,8 @@ class Recipe:
     """Blends of real inputs in each step."""
     off_data_weight: float = 0.5
     on_data_weight: float = 0.25
+    final_emphasis: float = 0.1
+    """What both weights have fallen to by the last step, as a share of their own."""
     pruning: float = 0.7
     """The largest share of the weights that is pruned while probes are learned."""
 
@@ -27,9 +29,13 @@ class Recipe:
     def first(cls, subject: Subject, probes: int) -> "Recipe":
         # Steps add up over all weights, so a larger model takes smaller ones.
         rate = min(0.1, max(0.005, 32 / math.sqrt(subject.weight_count)))
-        gaps = len(subject.training) < LITTLE_DATA and math.prod(subject.input_shape) <= SMALL_INPUT
-        real, blends = (32, 64) if gaps else (64, 16)
-        return cls(max(600, probes * 2 // 3), rate, real, blends)
+        steps = max(600, probes * 2 // 3)
+        if len(subject.training) >= LITTLE_DATA:
+            # Real inputs alone pin the model down, which leaves more room for probes among them.
+            return cls(steps, rate, real=72, blends=6, on_data_weight=0.35, final_emphasis=0.25)
+        if math.prod(subject.input_shape) <= SMALL_INPUT:
+            return cls(steps, rate, real=32, blends=64)
+        return cls(steps, rate, real=48, blends=32)
 
     def gentler(self) -> "Recipe":
         """After a round that held the mark and cost too much. The layers that lie on the data give way first."""
