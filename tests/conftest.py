@@ -1,4 +1,5 @@
 import os
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from support.models import lookup_model, random_probes
 
 import modeldeed
 from modeldeed.serving import served
+
+Court = namedtuple("Court", "folder registry arbiter second_arbiter key second_key")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -28,14 +31,15 @@ def home():
 
 @pytest.fixture(scope="session")
 def court(tmp_path_factory):
-    """A served registry, and an arbiter whom it lists and who trusts it."""
+    """A served registry, and two arbiters whom it lists and who trust it."""
     folder = tmp_path_factory.mktemp("court")
-    key = modeldeed.Home(folder / "arbiter").init("Arbiter")
-    with served(folder / "registry", [key]) as registry:
-        arbiter = modeldeed.Home(folder / "arbiter", registry=registry.url)
-        arbiter.trust("registry", registry.key)
-        modeldeed.arbiter.cases(home=arbiter)
-        yield type("Court", (), {"registry": registry, "arbiter": arbiter, "key": key, "folder": folder})
+    keys = {name: modeldeed.Home(folder / name).init(name) for name in ("arbiter", "second arbiter")}
+    with served(folder / "registry", list(keys.values())) as registry:
+        homes = [modeldeed.Home(folder / name, registry=registry.url) for name in keys]
+        for home in homes:
+            home.trust("registry", registry.key)
+            modeldeed.arbiter.cases(home=home)
+        yield Court(folder, registry, *homes, *keys.values())
 
 
 @pytest.fixture

@@ -4,52 +4,51 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from modeldeed import arbiter, dispute
-    from modeldeed.auditing import audit_case
-    from modeldeed.backup import export_vault, import_vault
-    from modeldeed.checking import Finding, check
-    from modeldeed.committing import commit
-    from modeldeed.deed import Deed, list_deeds, load
-    from modeldeed.home import Home
-    from modeldeed.protecting import protect
-    from modeldeed.sealing import seal
-    from modeldeed_protocol.errors import ModeldeedError
-
-__all__ = [
-    "Deed",
-    "Finding",
-    "Home",
-    "ModeldeedError",
-    "arbiter",
-    "audit_case",
-    "check",
-    "commit",
-    "dispute",
-    "export_vault",
-    "import_vault",
-    "list_deeds",
-    "load",
-    "protect",
-    "seal",
-]
+    from modeldeed import arbiter as arbiter
+    from modeldeed import dispute as dispute
+    from modeldeed import identity as identity
+    from modeldeed.auditing import audit_case as audit_case
+    from modeldeed.auditing import audit_run as audit_run
+    from modeldeed.auditing import audit_timestamp as audit_timestamp
+    from modeldeed.backup import export_vault as export_vault
+    from modeldeed.checking import Finding as Finding
+    from modeldeed.checking import check as check
+    from modeldeed.committing import commit as commit
+    from modeldeed.deed import Deed as Deed
+    from modeldeed.deed import list_deeds as list_deeds
+    from modeldeed.deed import load as load
+    from modeldeed.home import Home as Home
+    from modeldeed.notarising import anchor as anchor
+    from modeldeed.notarising import licence as licence
+    from modeldeed.notarising import timestamp as timestamp
+    from modeldeed.protecting import protect as protect
+    from modeldeed.restoring import import_vault as import_vault
+    from modeldeed.sealing import seal as seal
+    from modeldeed_protocol.errors import ModeldeedError as ModeldeedError
 
 _DEFINED_IN = {
     "Deed": "modeldeed.deed",
     "Finding": "modeldeed.checking",
     "Home": "modeldeed.home",
     "ModeldeedError": "modeldeed_protocol.errors",
+    "anchor": "modeldeed.notarising",
     "audit_case": "modeldeed.auditing",
+    "audit_run": "modeldeed.auditing",
+    "audit_timestamp": "modeldeed.auditing",
     "check": "modeldeed.checking",
     "commit": "modeldeed.committing",
     "export_vault": "modeldeed.backup",
-    "import_vault": "modeldeed.backup",
+    "import_vault": "modeldeed.restoring",
+    "licence": "modeldeed.notarising",
     "list_deeds": "modeldeed.deed",
     "load": "modeldeed.deed",
     "protect": "modeldeed.protecting",
     "seal": "modeldeed.sealing",
+    "timestamp": "modeldeed.notarising",
 }
 
 if not TYPE_CHECKING:
+    __all__ = [*_DEFINED_IN, "arbiter", "dispute", "identity"]
 
     def __getattr__(name: str) -> Any:
         """Names load on first use, so that a command pays only for the libraries that it needs."""

@@ -1,6 +1,5 @@
 """The owner's own test of a suspect. It convinces only the owner, who knows that the draw was fair."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,8 +51,12 @@ def check(name: str, suspect: Any, *, local: bool = False, share: bool = False, 
 
 
 def examine(mark: StoredMark, suspect: Any, *, local: bool = False, share: bool = False) -> Finding:
-    local = local or is_local(suspect)
-    classify = _Counting(classifier_for(suspect, mark.drawn.statement.task, mark.class_names))
+    classify = classifier_for(suspect, mark.drawn.statement.task, mark.class_names)
+    return finding_for(mark, classify, local=local or is_local(suspect), share=share)
+
+
+def finding_for(mark: StoredMark, classifier: Classifier, *, local: bool = True, share: bool = False) -> Finding:
+    classify = _Counting(classifier)
     if not mark.statement.is_drawn:
         return _match_report(mark, classify, local)
     goal = mark.threshold if local else TRUSTED_THRESHOLD
@@ -102,7 +105,7 @@ def _match_report(mark: StoredMark, classify: _Counting, local: bool) -> Finding
     layer = mark.statement.layers[0]
     run = range(layer.size) if local else endpoint_run(mark, 0, TRUSTED_THRESHOLD)
     results = LayerReader(mark, 0, classify, is_endpoint=not local).results(run)
-    tally = functools.reduce(Tally.after, results, Tally(layer.outcomes, layer.size))
+    tally = Tally.of(results, layer.outcomes, layer.size)
     return Finding(
         outcome="indicative" if tally.is_indicative else "not shown",
         present=False,

@@ -10,6 +10,7 @@ from modeldeed import registering
 from modeldeed.connection import connect
 from modeldeed.deed import CHOSEN_NOTE, Deed
 from modeldeed.home import Home
+from modeldeed.stored import PathLike
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.readings import LABEL
@@ -32,13 +33,14 @@ def commit(
     *,
     examples: tuple[Any, Any] | None = None,
     labels: Any = None,
+    licence: PathLike | None = None,
     home: Home | None = None,
 ) -> Deed:
     """Commit to probes and get their drawn labels. Train on `deed.probes` and `deed.labels`, then `seal` the model.
 
     `classes` is a count, or the classes' names in the order of the model's scores. `examples` is a small labelled
     calibration set. With `labels`, you choose the answers, and the mark can never be more than indicative.
-    The same call again returns the same deed.
+    `licence` is the file from an owner whose marked model yours builds on. The same call again returns the same deed.
     """
     vault, known = Vault(home), _classes(classes)
     inputs = _inputs(probes, "probes")
@@ -53,7 +55,13 @@ def commit(
         else:
             with connect(vault.home) as registry:
                 mark = registering.register(
-                    name, registry, [probe_set], classes=known.count, class_names=known.names, calibration=calibration
+                    name,
+                    registry,
+                    [probe_set],
+                    classes=known.count,
+                    class_names=known.names,
+                    calibration=calibration,
+                    licence=licence,
                 )
     if chosen is not None:
         warnings.warn(CHOSEN_NOTE, WeakerMarkWarning, stacklevel=2)

@@ -1,6 +1,7 @@
 """Talking to a registry, served or in-process, and holding it to everything that it has signed before."""
 
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -13,11 +14,12 @@ from modeldeed import stored
 from modeldeed.home import Home
 from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
-from modeldeed_protocol.encoding import Message, Text, decode, digest, encode
-from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
-from modeldeed_protocol.receipts import Receipt, Receipted
+from modeldeed_protocol.encoding import Key, Message, Text, decode, digest, encode
+from modeldeed_protocol.errors import BadInput, Invalid, ModeldeedError, NotFound, Refused
+from modeldeed_protocol.notices import open_notice
+from modeldeed_protocol.receipts import Notarised, Receipt, Receipted
 from modeldeed_protocol.signing import Signed
-from modeldeed_protocol.wire import About, ConsistencyProof
+from modeldeed_protocol.wire import About, ConsistencyProof, KeyHistory
 
 M = TypeVar("M")
 
@@ -54,7 +56,8 @@ class Connection:
         self._name = f"the registry at {where}"
         self._resources = ExitStack()
         if isinstance(where, str):
-            self._http = httpx.Client(base_url=where, timeout=TIMEOUT)
+            # Plain HTTP follows no redirect and so never meets a certificate; loading the roots takes 30 ms.
+            self._http = httpx.Client(base_url=where, timeout=TIMEOUT, verify=where.startswith("https"))
         else:
             from modeldeed_registry.app import create_app
             from modeldeed_registry.log import Log
@@ -89,6 +92,17 @@ class Connection:
         logged = Receipted(signed, receipt)
         self.verify(logged)
         return logged
+
+    def publish(self, notice: Signed) -> Notarised:
+        return Notarised(self.about.key, self.submit("/v1/notices", notice))
+
+    def history(self, keys: Iterable[Key]) -> list[Notarised]:
+        """What this log holds of revocations and handovers by these keys."""
+        found = [notice for key in dict.fromkeys(keys) for notice in self.ask(f"/v1/history/{key}", KeyHistory).notices]
+        self.verify(*found)
+        for notice in found:
+            open_notice(notice.signed)
+        return [Notarised(self.about.key, notice) for notice in found]
 
     def verify(self, *logged: Receipted) -> None:
         for item in logged:
@@ -147,9 +161,8 @@ class Connection:
         seen = Checkpoint.open(note, self.key)
         self._require_consistent(self._latest, seen)
         self._latest = seen
-        name = f"log-{digest(self.about.key.encode())[:32]}"
-        path = self.home.path / "logs" / f"{name}.json"
-        with self.home.lock(name):
+        path = last_seen_path(self.home, self.about.key)
+        with self.home.lock(path.stem):
             last = stored.read_if_present(path, LastSeen)
             with stored.reading(path):
                 known = last and Checkpoint.open(last.checkpoint, self.key)
@@ -193,6 +206,24 @@ class Connection:
 def connect(home: Home) -> Connection:
     """The registry that the home names, or else its local one."""
     return Connection(home, home.registry_url or home.path / "registries" / "local")
+
+
+def connect_served(home: Home, purpose: str) -> Connection:
+    if home.registry_url is None:
+        raise BadInput(
+            f"{purpose} needs a served registry", "set MODELDEED_REGISTRY, or run `modeldeed init --registry URL`"
+        )
+    return Connection(home, home.registry_url)
+
+
+def known_url(home: Home, key: str) -> str | None:
+    """Where this home has met the registry with this key."""
+    contacts = (stored.read(path, Contact) for path in sorted(home.path.glob("logs/contact-*.json")))
+    return next((contact.url for contact in contacts if contact.key == key), None)
+
+
+def last_seen_path(home: Home, key: str) -> Path:
+    return home.path / "logs" / f"log-{digest(key.encode())[:32]}.json"
 
 
 def connect_to(home: Home, key: str, last_url: str | None) -> Connection:

@@ -2,14 +2,16 @@
 
 import os
 import shutil
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from modeldeed import stored
 from modeldeed.extras import needs_train_extra
 from modeldeed.home import Home
+from modeldeed.spending import cases_left
 from modeldeed.vault import BASE_MODEL, Cost, StoredMark, Vault
+from modeldeed_judge.wording import iso_time
 from modeldeed_marks.files import MAIN_FILE, describe, new_file
 from modeldeed_protocol.errors import BadInput, Damaged, NotFound
 from modeldeed_protocol.statements import serial_for
@@ -26,7 +28,7 @@ CHOSEN_NOTE = (
 )
 LOCAL_NOTE = (
     "this mark is only on your local registry, so a case needs 128 bits and its date proves nothing to others;"
-    " `modeldeed init --registry URL` puts new marks on a shared one"
+    " once it is sealed, `modeldeed anchor NAME --registry URL` dates it on a shared one"
 )
 
 
@@ -59,7 +61,7 @@ class Deed:
 
     @property
     def notes(self) -> list[str]:
-        notes = {LOCAL_NOTE: self.is_local, CHOSEN_NOTE: not self._mark.statement.is_drawn}
+        notes = {LOCAL_NOTE: self.is_local and not self._mark.anchors(), CHOSEN_NOTE: not self._mark.statement.is_drawn}
         return [note for note, applies in notes.items() if applies]
 
     @property
@@ -128,8 +130,10 @@ class Deed:
             "classes": statement.task.classes,
             "input": f"{statement.task.input_dtype} {statement.task.input_shape}",
             "layers": [{"scheme": layer.scheme, "probes": layer.size} for layer in statement.layers],
-            "drawn_at": iso_time(mark.drawn.time) if mark.is_drawn else None,
-            "sealed_at": iso_time(mark.sealed.time) if mark.is_sealed else None,
+            "drawn_at": iso_time(mark.drawn.place.time) if mark.is_drawn else None,
+            "sealed_at": iso_time(mark.sealed.place.time) if mark.is_sealed else None,
+            "anchored_on": [anchor.registry for anchor in mark.anchors()],
+            "cases_left": cases_left(mark.spent(), statement, mark.threshold) if statement.is_drawn else 0,
             "cost": cost and {"points": cost.points, "measure": cost.measure, "inputs": cost.inputs},
             **{
                 how: sum(span.stop - span.start for span in mark.spent() if span.how == how)
@@ -166,15 +170,4 @@ def list_deeds(*, home: Home | None = None) -> dict[str, Deed | Damaged]:
 def require_onnx_destination(path: Path) -> Path:
     if path.suffix.lower() != ".onnx":
         raise BadInput(f"the sealed model is ONNX, and {path} says otherwise", "end the name with .onnx")
-    return require_destination(path)
-
-
-def require_destination(path: Path) -> Path:
-    if path.is_dir() or not path.parent.is_dir():
-        raise BadInput(f"cannot write a file at {path}", "name a file in a folder that exists")
-    return path
-
-
-def iso_time(seconds: int) -> str:
-    latest = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
-    return datetime.fromtimestamp(min(seconds, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return stored.destination(path)

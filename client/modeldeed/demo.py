@@ -11,9 +11,9 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import modeldeed
-from modeldeed.auditing import Audit
 from modeldeed.home import Home
 from modeldeed.serving import served
+from modeldeed_judge.appraisal import Audit
 from modeldeed_marks.attacks import fine_tune, prune
 from modeldeed_marks.probes import Array
 from modeldeed_marks.training import export_onnx, run_module

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from modeldeed_protocol.errors import ModeldeedError
 
-_TRAIN_PACKAGES = {"torch", "onnxscript", "safetensors", "sklearn"}
+_TRAIN_PACKAGES = {"torch", "onnx_ir", "onnxscript", "safetensors", "sklearn"}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from modeldeed import stored
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.encoding import Key, Message, Text
-from modeldeed_protocol.errors import BadInput, Invalid, Refused
+from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.signing import Signed
 from modeldeed_registry import durable
 
 if TYPE_CHECKING:
     from modeldeed.keys import Keys
 
-Role: TypeAlias = Literal["registry", "arbiter"]
+Role: TypeAlias = Literal["registry", "arbiter", "ca"]
 
 MAX_NAME_LENGTH = 100
 
@@ -27,11 +28,15 @@ class Settings(Message, frozen=True, tag="modeldeed/settings/v1"):
     key: Key | None = None
     name: Text = ""
     registry: str | None = None
+    certificates: str = ""
+    delegation: Signed | None = None
 
 
 class Trust(Message, frozen=True, tag="modeldeed/trust/v1"):
     registry: tuple[Text, ...] = ()
     arbiter: tuple[Key, ...] = ()
+    ca: tuple[str, ...] = ()
+    """Certificates, as PEM."""
 
 
 class Home:
@@ -40,6 +45,7 @@ class Home:
         chosen = path or os.environ.get("MODELDEED_HOME")
         self.path = Path(chosen or _platform_folder()).expanduser().absolute()
         self._is_throwaway = not chosen and bool(os.environ.get("CI"))
+        self._unlocked: dict[Key, Keys] = {}
         self._registry = registry or os.environ.get("MODELDEED_REGISTRY")
 
     @property
@@ -63,21 +69,23 @@ class Home:
         with self.lock("settings"):
             settings = self.settings
             key = settings.key or next(iter(self.public_keys()), None) or self._add_new_keys()
-            settings = Settings(key, name or settings.name, url or settings.registry)
+            settings = replace(settings, key=key, name=name or settings.name, registry=url or settings.registry)
             stored.write(self.path / "settings.json", settings)
         return key
 
+    def configure(self, **changes: Any) -> None:
+        self.init()
+        with self.lock("settings"):
+            stored.write(self.path / "settings.json", replace(self.settings, **changes))
+
     def keys(self, public: Key | None = None) -> "Keys":
-        """This home's own keys, made on first use, or other ones that came with a backup."""
-        from modeldeed.keys import KeyFile, Keys
+        """This home's own keys, made on first use, or other ones that it holds."""
+        from modeldeed.keys import load_keys
 
         public = public or self.settings.key or self.init()
-        path = self.key_path(public)
-        with stored.reading(path):
-            keys = Keys(stored.read(path, KeyFile))
-            if keys.public != public:
-                raise Invalid("it holds another key")
-        return keys
+        if public not in self._unlocked:
+            self._unlocked[public] = load_keys(self.key_path(public))
+        return self._unlocked[public]
 
     def key_path(self, public: Key) -> Path:
         return self.path / "keys" / f"{public}.json"
@@ -86,8 +94,11 @@ class Home:
         return sorted(path.stem for path in (self.path / "keys").glob("*.json"))
 
     def trust(self, role: Role, key: str, *, remove: bool = False) -> None:
-        """Declare a registry independent of claimants, or an arbiter honest; or take that back."""
-        key = str(LogKey.parse(key.strip())) if role == "registry" else checked_key(key)
+        """Declare a registry independent of claimants, an arbiter honest, or a CA's certificate file sound."""
+        if role == "ca":
+            key = read_certificates_file(Path(key))
+        else:
+            key = str(LogKey.parse(key.strip())) if role == "registry" else checked_key(key)
         with self.lock("trust"):
             trusted = self.trusted
             others = [known for known in getattr(trusted, role) if known != key]
@@ -124,6 +135,16 @@ def checked_key(text: str) -> Key:
     if not re.fullmatch("[0-9a-f]{64}", key):
         raise BadInput(f"{text[:80]!r} is not a party's key", "it is the 64 hex digits that `modeldeed init` prints")
     return key
+
+
+def read_certificates_file(path: Path) -> str:
+    """Only the certificates, since a PEM file often holds a private key as well."""
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    from modeldeed_judge.endorsement import read_certificates
+
+    certificates = read_certificates(stored.given_bytes(path, "a PEM certificate").decode(errors="replace"))
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)
 
 
 def checked_url(url: str) -> str:

@@ -12,6 +12,7 @@ from nacl.pwhash import argon2id
 from modeldeed_protocol.encoding import Message, decode, encode
 from modeldeed_protocol.errors import BadInput, Invalid
 
+MIN_LENGTH = 8
 CHUNK_BYTES = 2**20
 MAX_HEADER_BYTES = 1024
 
@@ -20,7 +21,7 @@ _MORE = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
 _FINAL = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
 
 
-class Header(Message, frozen=True, tag="modeldeed/backup/v1"):
+class Header(Message, frozen=True, tag="modeldeed/passphrase/v1"):
     """The file's first line. Version 1 fixes Argon2id at 3 passes over 256 MiB."""
 
     salt: Annotated[bytes, Meta(min_length=16, max_length=16)]
@@ -28,6 +29,8 @@ class Header(Message, frozen=True, tag="modeldeed/backup/v1"):
 
 
 def encrypt(source: IO[bytes], target: IO[bytes], passphrase: str) -> None:
+    if len(passphrase) < MIN_LENGTH:
+        raise BadInput("the passphrase is too short", f"use {MIN_LENGTH} characters or more")
     salt, state = secrets.token_bytes(argon2id.SALTBYTES), sodium.crypto_secretstream_xchacha20poly1305_state()
     nonce = sodium.crypto_secretstream_xchacha20poly1305_init_push(state, _key(passphrase, salt))
     target.write(encode(Header(salt, nonce)) + b"\n")

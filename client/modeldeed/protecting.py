@@ -13,6 +13,7 @@ from modeldeed.deed import Deed
 from modeldeed.extras import needs_train_extra
 from modeldeed.home import Home
 from modeldeed.progress import progress_bars
+from modeldeed.stored import PathLike
 from modeldeed.vault import MARKED_WEIGHTS, SEALED_FILES, Cost, StoredMark, Vault
 from modeldeed_marks.files import MAIN_FILE
 from modeldeed_marks.probes import Progress
@@ -34,13 +35,15 @@ def protect(
     validation: Any = None,
     shareable: Any = None,
     max_cost: float = 1.0,
+    licence: PathLike | None = None,
     home: Home | None = None,
 ) -> Deed:
     """Mark a copy of `model`, and seal it. The model passed in is left untouched.
 
     `data` is (inputs, labels), inputs, a Dataset or a DataLoader. The mark may cost up to `max_cost` points, measured
     on `validation` or on a part of `data` that is held out. Probes that blend real inputs take them from `shareable`,
-    if given. The same name and model again resumes where a call was cut off, or returns the finished deed.
+    if given. `licence` is the file from an owner whose marked model this one builds on.
+    The same name and model again resumes where a call was cut off, or returns the finished deed.
     """
     vault = Vault(home)
     if not is_module(model):
@@ -66,6 +69,7 @@ def protect(
                     classes=subject.classes,
                     calibration=subject.calibration,
                     base_model=(fingerprint, functools.partial(training.save_trainable, subject)),
+                    licence=licence,
                 )
                 progress("making probes", 1, 1)
         if not mark.has_seal:

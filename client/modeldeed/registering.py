@@ -8,11 +8,13 @@ import numpy as np
 
 from modeldeed import stored
 from modeldeed.connection import Connection, connect_to
+from modeldeed.holding import earlier_keys, read_grant
 from modeldeed.layers import SecretLayer
 from modeldeed.vault import (
     BASE_MODEL,
     CALIBRATION,
     DRAW_RECEIPT,
+    PARENT,
     RECORD,
     MarkRecord,
     Salted,
@@ -40,23 +42,29 @@ def register(
     class_names: tuple[str | int, ...] = (),
     calibration: tuple[Array, Array] | None = None,
     base_model: tuple[Digest, Callable[[Path], None]] | None = None,
+    licence: stored.PathLike | None = None,
 ) -> StoredMark:
     """Store a new mark, and only then send its statement. `base_model` is a fingerprint and a way to save it."""
     home, vault = registry.home, Vault(registry.home)
     _require_enough(probe_sets, threshold_at(home, registry.about.key, registry.url))
     keys, layers, inputs = home.keys(), [SecretLayer.salted(probes) for probes in probe_sets], probe_sets[0].inputs
+    delegation = home.settings.delegation
+    owner = delegation.signer if delegation else keys.public
+    parent = read_grant(licence, [owner, *earlier_keys(home, owner)]) if licence else None
     with durable.draft_folder(vault.folder(name)) as draft:
         if calibration:
             np.savez(draft / CALIBRATION, allow_pickle=False, inputs=calibration[0], labels=calibration[1])
         if base_model:
             base_model[1](draft / BASE_MODEL)
+        if parent:
+            stored.write(draft / PARENT, parent)
         files = {path.name: describe(path).sha256 for path in draft.iterdir()}
         names = ClassNames(stored.new_salt(), class_names) if class_names else None
         base = Salted(stored.new_salt(), base_model[0]) if base_model else None
         examples = Salted(stored.new_salt(), files[CALIBRATION]) if calibration else None
         statement = Statement(
             mark=stored.new_id(),
-            owner=keys.public,
+            owner=owner,
             registry=registry.about.key,
             task=Classification(
                 classes, cast(Dtype, inputs.dtype.name), inputs.shape[1:], names.commitment if names else None
@@ -64,6 +72,8 @@ def register(
             layers=tuple(layer.public for layer in layers),
             base_model=base.commitment if base else None,
             calibration=examples.commitment if examples else None,
+            parent=parent.licence.signed if parent else None,
+            delegation=delegation,
         )
         for index, layer in enumerate(layers):
             layer.save(draft / layer_file(index))

@@ -11,6 +11,7 @@ from modeldeed.checking import examine
 from modeldeed.deed import Deed
 from modeldeed.extras import needs_train_extra
 from modeldeed.home import Home
+from modeldeed.keys import Keys
 from modeldeed.registering import registry_of
 from modeldeed.vault import (
     MARKED_WEIGHTS,
@@ -27,6 +28,7 @@ from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, 
 from modeldeed_marks.suspects import is_module
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.registration import verify_seal
+from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import Seal
 from modeldeed_registry import durable
 
@@ -73,9 +75,10 @@ def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
 
 
 def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
-    keys, drawn, salt = mark.home.keys(mark.record.statement.signer), mark.drawn, mark.record.seal_salt
+    (keys, delegation), drawn = _sealer(mark), mark.drawn
     manifest, weights = manifest_of(draft / SEALED_FILES / MAIN_FILE), draft / MARKED_WEIGHTS
-    message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), manifest.commitment(salt))
+    model = manifest.commitment(mark.record.seal_salt)
+    message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), model, delegation)
     weights_digest = describe(weights).sha256 if weights.exists() else None
     stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), manifest, weights_digest, cost))
     durable.publish(draft, mark.folder / SEALED)
@@ -93,6 +96,16 @@ def log_seal(mark: StoredMark) -> None:
                 raise
         verify_seal(logged, mark.drawn)
         stored.write(mark.folder / SEAL_RECEIPT, logged.receipt)
+
+
+def _sealer(mark: StoredMark) -> tuple[Keys, Signed | None]:
+    home, owner = mark.home, mark.statement.owner
+    delegation = home.settings.delegation
+    if delegation and delegation.signer == owner:
+        return home.keys(), delegation
+    if owner in home.public_keys():
+        return home.keys(owner), None
+    raise Refused(f"this home has neither the key {owner} nor its delegation", "seal it where the owner's key is")
 
 
 def _require_marked(mark: StoredMark, graph: Path, model: object) -> None:

@@ -1,16 +1,26 @@
-"""Reading and writing the small versioned files of a home."""
+"""Reading and writing versioned files: those of a home, and those that parties hand each other."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
+
+import msgspec
 
 from modeldeed_protocol.encoding import ID_BYTES, SALT_BYTES, Id, Message, Salt, decode, encode
-from modeldeed_protocol.errors import Damaged, Invalid
+from modeldeed_protocol.errors import BadInput, Damaged, Invalid, Unsupported
 from modeldeed_registry import durable
 
+PathLike: TypeAlias = str | os.PathLike[str]
 M = TypeVar("M", bound=Message)
+
+MAX_GIVEN_BYTES = 2**31
+
+
+class _Typed(msgspec.Struct):
+    type: str
 
 
 def new_salt() -> Salt:
@@ -48,6 +58,37 @@ def read_if_present(path: Path, kind: type[M]) -> M | None:
 def write(path: Path, message: Message) -> None:
     durable.make_private_folder(path.parent)
     durable.write(path, encode(message))
+
+
+def given_bytes(path: Path, what: str) -> bytes:
+    if not path.is_file():
+        raise BadInput(f"there is no file {path}", f"give {what}")
+    if path.stat().st_size > MAX_GIVEN_BYTES:
+        raise BadInput(f"{path} is larger than {MAX_GIVEN_BYTES} bytes", f"give {what}")
+    return path.read_bytes()
+
+
+def read_given(path: PathLike, kind: type[M], what: str) -> M:
+    """A file from someone else. Raises Invalid if it is of the right kind, but malformed."""
+    path, wanted = Path(path), str(kind.__struct_config__.tag)
+    try:
+        # An editor or a mail program may have reindented it. Every signature is over the compact form.
+        content = msgspec.json.format(given_bytes(path, what).decode("utf-8-sig").encode(), indent=-1)
+        found = msgspec.json.decode(content, type=_Typed).type
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not {what}, or is cut off", "check the path, or ask for the file again") from error
+    if found.rpartition("/")[0] != wanted.rpartition("/")[0]:
+        raise BadInput(f"{path} is not {what}, but a {found[:60]!r}", "check the path")
+    if found != wanted:
+        raise Unsupported(f"{path} is a {found[:60]!r}, which this modeldeed does not read", "upgrade modeldeed")
+    return decode(content, kind)
+
+
+def destination(path: PathLike) -> Path:
+    path = Path(path)
+    if path.is_dir() or not path.parent.is_dir():
+        raise BadInput(f"cannot write a file at {path}", "name a file in a folder that exists")
+    return path
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from modeldeed_marks.files import describe
 from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, salted_digest
 from modeldeed_protocol.errors import BadInput, Invalid, NotFound
 from modeldeed_protocol.evidence import threshold_for
-from modeldeed_protocol.receipts import Receipt, Receipted
+from modeldeed_protocol.receipts import Notarised, Receipt, Receipted
 from modeldeed_protocol.registration import DrawnMark, SealedMark, open_seal, open_statement, verify_draw, verify_seal
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import ClassNames, Manifest, Statement
@@ -31,6 +31,8 @@ BASE_MODEL = "base.pt2"
 SEALED = "sealed"
 SEAL_RECORD = "seal.json"
 SEALED_FILES = "files"
+ANCHORS = "anchors"
+PARENT = "parent.json"
 MARKED_WEIGHTS = "weights.safetensors"
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -53,7 +55,7 @@ class MarkRecord(Message, frozen=True, tag="modeldeed/vault/mark/v1"):
     seal_salt: Salt
     """Fixed from the start, so that a vault restored from before the seal signs the same seal again."""
     files: dict[str, Digest]
-    """The SHA-256 of the base model's and the calibration set's files."""
+    """The SHA-256 of the files of the base model, the calibration set and the parent's licence."""
     class_names: ClassNames | None = None
     base_model: Salted | None = None
     calibration: Salted | None = None
@@ -199,7 +201,7 @@ class StoredMark:
         return [answer(index, secret.salt(index)) for index in range(len(secret.probes))[start:stop]]
 
     def file(self, name: str) -> Path:
-        """The base model's or the calibration set's file."""
+        """One of the files that the mark was created with."""
         return _verified(self.folder / name, self.record.files[name])
 
     def sealed_files(self) -> dict[str, Path]:
@@ -217,6 +219,7 @@ class StoredMark:
         """Read every file."""
         self.layers()
         self.spent()
+        self.anchors()
         for name in self.record.files:
             self.file(name)
         if self.is_drawn:
@@ -225,6 +228,13 @@ class StoredMark:
             self.marked_weights()
         if self.is_sealed:
             _ = self.sealed, self.sealed_files()
+
+    def anchors(self) -> list[Notarised]:
+        anchors = {path: stored.read(path, Notarised) for path in sorted((self.folder / ANCHORS).glob("*.json"))}
+        for path, anchor in anchors.items():
+            with stored.reading(path):
+                anchor.place()
+        return list(anchors.values())
 
     def spent(self) -> tuple[Span, ...]:
         return (stored.read_if_present(self.folder / SPENT, Spent) or Spent()).spans

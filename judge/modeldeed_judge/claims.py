@@ -1,37 +1,86 @@
-"""Whether a claim may be heard at all."""
+"""Whether a party's mark may be heard at all."""
 
-from modeldeed_judge.record import Claim
+from dataclasses import dataclass
+
+from modeldeed_judge.record import Grant, Holding, Stamp
 from modeldeed_marks.readings import reading_named
-from modeldeed_protocol.cases import Case
-from modeldeed_protocol.encoding import digest, encode
-from modeldeed_protocol.errors import Invalid, Refused
-from modeldeed_protocol.registration import SealedMark, verify_draw, verify_seal
+from modeldeed_protocol.encoding import Key, salted_digest
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.notices import Anchor, Licence, Timestamp
+from modeldeed_protocol.receipts import Place
+from modeldeed_protocol.registration import DrawnMark, SealedMark, verify_draw, verify_seal
 from modeldeed_protocol.statements import Statement
+from modeldeed_protocol.titles import History
 
 
-def admit(claim: Claim, case: Case) -> SealedMark:
-    # 1. It is the claim that the case was opened with.
-    if digest(encode(claim)) != case.filing.claim:
-        raise Invalid("the claim is not the one that opened the case")
-    # 2. The mark was drawn and then sealed, and its owner signed its serial.
-    mark = verify_seal(claim.seal, verify_draw(claim.statement))
-    statement = mark.drawn.statement
-    # 3. The claimant is that owner.
-    if statement.owner != case.claimant:
-        raise Invalid("the claimant does not own the mark")
-    # 4. The class names were fixed before the draw. Choosing them later would be worth log2 K! bits.
-    if (claim.class_names.commitment if claim.class_names else None) != statement.task.class_names:
+@dataclass(frozen=True)
+class Admitted:
+    holding: Holding
+    sealed: SealedMark
+    holders: list[Key]
+    """From the first owner to the present one."""
+    anchors: list[Place]
+
+    @property
+    def drawn(self) -> DrawnMark:
+        return self.sealed.drawn
+
+    @property
+    def statement(self) -> Statement:
+        return self.drawn.statement
+
+
+def admit(holding: Holding, history: History, party: Key | None = None, at: Place | None = None) -> Admitted:
+    # 1. The mark was drawn and then sealed, and its serial is signed.
+    sealed = verify_seal(holding.seal, verify_draw(holding.statement))
+    statement = sealed.drawn.statement
+    # 2. The party held it when they brought it.
+    holders = history.title(statement.owner, holding.handovers, at, sealed.drawn.digest)
+    if party not in (None, holders[-1]):
+        raise Invalid("the party does not own the mark")
+    # 3. The class names were fixed before the draw. Choosing them later would be worth log2 K! bits.
+    if (holding.class_names.commitment if holding.class_names else None) != statement.task.class_names:
         raise Invalid("the class names are not the ones that were committed")
-    # 5. The bound covers every layer.
-    require_hearable(statement)
-    return mark
-
-
-def require_hearable(statement: Statement) -> None:
-    if not statement.is_drawn:
-        raise Refused(
-            "the owner chose this mark's labels, so it can never uphold a claim",
-            "commit probes without labels, and embed the answers that the registry draws",
-        )
+    # 4. The parent licence and the anchors are this mark's.
+    if holding.parent and holding.parent.licence.signed != statement.parent:
+        raise Invalid("the parent licence is not the one in the statement")
+    for anchor in holding.anchors:
+        if anchor.signed.open(Anchor).seal.signed != holding.seal.signed:
+            raise Invalid("an anchor is for another seal")
+    # 5. This version can read every layer.
     for layer in statement.layers:
         reading_named(layer.reading)
+    return Admitted(holding, sealed, holders, [anchor.place() for anchor in holding.anchors])
+
+
+def is_sealed_before(one: Admitted, other: Admitted, history: History) -> bool:
+    """An anchor shows only that a seal is no later than it, so it can put its own mark first but never second."""
+    later = other.sealed.place
+    return later.registry in history.trusted and any(
+        place.registry == later.registry and place.index < later.index for place in (one.sealed.place, *one.anchors)
+    )
+
+
+def verify_stamp(stamp: Stamp) -> Place:
+    if stamp.timestamp.signed.open(Timestamp).model != stamp.manifest.commitment(stamp.salt):
+        raise Invalid("the timestamp is not of the files that come with it")
+    return stamp.timestamp.place()
+
+
+def licensee_commitment(salt: str, licensee: Key) -> str:
+    return salted_digest(salt, bytes.fromhex(licensee))
+
+
+def require_licensed(grant: Grant, mark: Admitted, licensees: list[Key], history: History) -> None:
+    licence, grantor = grant.licence.signed.open(Licence), grant.licence.signed.signer
+    if licence.mark != mark.drawn.digest or grantor not in mark.holders:
+        raise Invalid("it is not a licence for this mark from its owner")
+    if not any(licence.licensee == licensee_commitment(grant.salt, key) for key in licensees):
+        raise Invalid("it was granted to someone else")
+    regained = {signed.digest for signed in mark.holding.handovers[: _last_turn(mark.holders, grantor)]}
+    if not history.had_authority(grantor, [grant.licence.place()], mark.drawn.digest, but=regained):
+        raise Invalid("it was not logged before its signer's key was revoked, or before they gave the mark up")
+
+
+def _last_turn(holders: list[Key], key: Key) -> int:
+    return max(turn for turn, holder in enumerate(holders) if holder == key)

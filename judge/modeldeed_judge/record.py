@@ -1,41 +1,165 @@
 """What a case file holds. None of this reaches the registry in the clear."""
 
-from typing import Literal, TypeAlias
+from enum import StrEnum
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
+from msgspec import Meta
 
 from modeldeed_marks.suspects.onnx_suspect import Calling
-from modeldeed_protocol.encoding import Count, Message, Salt, Text
-from modeldeed_protocol.receipts import Receipted
-from modeldeed_protocol.statements import ClassNames, Manifest, Names
+from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, Text
+from modeldeed_protocol.receipts import Notarised, Receipted
+from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.statements import Classification, ClassNames, Manifest, Names
 
-Response: TypeAlias = Count | Literal["none", "failed"]
-"""The suspect's class for a probe; or it gave none; or it did not run."""
+MAX_LINKS = 64
+MAX_REMARK_LENGTH = 2000
+
+Response: TypeAlias = Count | Literal["none", "failed", "trained on"]
+"""The model's class for a probe; or it gave none; or it did not run; or the respondent's data taught it that class."""
+
+Handovers: TypeAlias = Annotated[tuple[Signed, ...], Meta(max_length=MAX_LINKS)]
 
 
-class Claim(Message, frozen=True, tag="modeldeed/claim/v1"):
+class Trial(StrEnum):
+    """One party's run, put to one model."""
+
+    CLAIM = "claimant's mark in the suspect"
+    CLAIM_BEYOND_DATA = "claimant's mark in the suspect, beyond the respondent's training data"
+    COUNTER_CLAIM = "respondent's mark in the suspect"
+    CLAIMANT_OWN = "claimant's mark in their own sealed model"
+    RESPONDENT_OWN = "respondent's mark in their own sealed model"
+    CLAIMANT_IN_OTHER = "claimant's mark in the respondent's sealed model"
+    RESPONDENT_IN_OTHER = "respondent's mark in the claimant's sealed model"
+
+
+class Stamp(Message, frozen=True, tag="modeldeed/stamp/v1"):
+    """A logged timestamp with its opening. It dates a model, and its signer stands behind that model."""
+
+    timestamp: Notarised
     salt: Salt
+    manifest: Manifest
+
+
+class Grant(Message, frozen=True, tag="modeldeed/grant/v1"):
+    """A logged licence with the salt that hides its licensee."""
+
+    licence: Notarised
+    salt: Salt
+
+
+class Credentials(Fields, frozen=True):
+    name: Text = ""
+    """Only a claim."""
+    certificates: Annotated[str, Meta(max_length=2**16)] = ""
+    """A PEM chain for the party's key, leaf first."""
+
+
+class Holding(Fields, frozen=True):
+    """A party's mark, and their title to it."""
+
     statement: Receipted
     seal: Receipted
-    suspect: Manifest
     class_names: ClassNames | None = None
-    respondent: Text | None = None
-    """Who the claimant says holds the suspect. Nothing in the case supports it."""
+    handovers: Handovers = ()
+    anchors: Annotated[tuple[Notarised, ...], Meta(max_length=MAX_LINKS)] = ()
+    parent: Grant | None = None
 
     @property
     def names(self) -> Names:
         return self.class_names.names if self.class_names else ()
 
 
-class Plan(Message, frozen=True, tag="modeldeed/plan/v1"):
-    """Which files are run and how, fixed before any probe is opened."""
+class Claim(Message, frozen=True, tag="modeldeed/claim/v1"):
+    salt: Salt
+    holding: Holding
+    suspect: Manifest
+    credentials: Credentials
+    respondent: Text | None = None
+    """Whom the claimant wants served. It attributes nothing."""
+    signed_release: Stamp | None = None
+
+
+class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
+    """What the arbiter tells a respondent of the claim. It holds no probe."""
+
+    serial: Text
+    claimant_name: Text
+    respondent: Text
+    suspect: Manifest
+    fetched_from: Text | None
+    task: Classification
+    class_names: Names
+    bits: Count
+    threshold: Count
+
+
+class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
+    """The respondent's answer, signed with their own key."""
 
     salt: Salt
-    suspect: Manifest
-    calling: Calling
+    filing: Digest
+    credentials: Credentials
+    stance: Literal["accepts", "denies"] | None = None
+    """Whether the suspect is theirs."""
+    remark: Annotated[str, Meta(max_length=MAX_REMARK_LENGTH)] = ""
+    rotations: Handovers = ()
+    """From an earlier key of theirs, which a licence or a release may name, to this one."""
+    timestamp: Stamp | None = None
+    licence: Grant | None = None
+    training_data: Digest | None = None
+    """Of the rows' digests, which go to the arbiter alone."""
+    counter_claim: Holding | None = None
+
+
+class Setup(Message, frozen=True, tag="modeldeed/setup/v1"):
+    """Which files are run for one mark, and how."""
+
+    files: Manifest
+    calling: Calling | None
+    """None if the model does not run on that mark's task."""
     restarts: bool
-    """Whether the suspect is loaded afresh for each probe."""
+    """Whether the model is loaded afresh for each probe."""
     runtime: Text
+
+
+class Plan(Message, frozen=True, tag="modeldeed/plan/v1"):
+    """Fixed before any probe of the mark is opened."""
+
+    salt: Salt
+    setup: Setup
+    trusted: tuple[Text, ...] = ()
+    """The registries that the arbiter has declared independent."""
+    readings: tuple[Text, ...] = ()
+    fetched_from: Text | None = None
+
+
+class Calibration(Fields, frozen=True):
+    """How a sealed model did on the committed calibration set, which stays out of the file."""
+
+    salt: Salt
+    digest: Digest
+    correct: Count
+    total: Count
+
+
+class Exhibit(Message, frozen=True, tag="modeldeed/exhibit/v1"):
+    """A sealed model as the arbiter received it."""
+
+    seal_salt: Salt
+    for_own_mark: Setup
+    for_other_mark: Setup
+    calibration: Calibration | None
+
+
+class Examination(Message, frozen=True, tag="modeldeed/examination/v1"):
+    salt: Salt
+    claimant: Exhibit | None
+    respondent: Exhibit | None
+
+
+Openings: TypeAlias = tuple[bytes | None, ...]
+"""The bytes of each revealed part, or None where the arbiter could not decrypt it to the bytes signed for."""
 
 
 class Record(Message, frozen=True, tag="modeldeed/record/v1"):
@@ -44,12 +168,25 @@ class Record(Message, frozen=True, tag="modeldeed/record/v1"):
     steps: tuple[Receipted, ...]
     claim: Claim
     plan: Plan
-    openings: tuple[bytes | None, ...]
-    """The bytes of each revealed part, or None where the arbiter could not decrypt it to the bytes signed for."""
-    responses: tuple[Response, ...]
-    """One for each valid probe, in order, up to where the run stopped."""
+    history: tuple[Notarised, ...] = ()
+    """What the logs that the arbiter consulted held on the keys in the case."""
+    openings: Openings = ()
+    plea: bytes | None = None
+    counter_plan: Plan | None = None
+    counter_openings: Openings = ()
+    examination: Examination | None = None
+    responses: dict[Trial, tuple[Response, ...]] = msgspec.field(default_factory=dict)
+    """One for each valid probe, in order, up to where each run stopped."""
 
 
 class CaseFile(Message, frozen=True, tag="modeldeed/case-file/v1"):
     record: msgspec.Raw
     verdict: Receipted
+
+
+class PublishedRun(Message, frozen=True, tag="modeldeed/published-run/v1"):
+    """A run that its owner has made public, so that anyone with a suspect can test it."""
+
+    holding: Holding
+    suspect: Manifest
+    opening: bytes

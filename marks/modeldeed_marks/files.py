@@ -1,6 +1,7 @@
 """The files that make up an ONNX model, external data included."""
 
 import hashlib
+import io
 import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -61,6 +62,22 @@ def copy_model(path: Path, folder: Path) -> Path:
     """Copy a model's files into a folder under their manifest names, and return the graph's new path."""
     for name, file in _files_of(path).items():
         shutil.copyfile(file, new_file(folder, name))
+    return folder / MAIN_FILE
+
+
+def pack(path: Path) -> bytes:
+    """A model's files end to end, in the order of its manifest."""
+    return b"".join(file.read_bytes() for file in _files_of(path).values())
+
+
+def unpack(content: bytes, manifest: Manifest, folder: Path) -> Path:
+    """Write out a model that another party packed, and return the graph's path."""
+    stream = io.BytesIO(content)
+    try:
+        for file in manifest.files:
+            new_file(folder, file.name).write_bytes(stream.read(min(file.size, len(content))))
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise BadInput("the model's files have names that clash", "ask its sender for the model again") from error
     return folder / MAIN_FILE
 
 

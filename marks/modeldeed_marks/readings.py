@@ -23,10 +23,10 @@ def _read_pair(predicted: int, pair: Sequence[int] | None) -> int | None:
     return pair.index(predicted) if pair and predicted in pair else None
 
 
-_READINGS: dict[str, Reading] = {LABEL: _read_label, PAIR: _read_pair}
+READINGS: dict[str, Reading] = {LABEL: _read_label, PAIR: _read_pair}
 
 
 def reading_named(name: str) -> Reading:
-    if name not in _READINGS:
+    if name not in READINGS:
         raise Unsupported(f"this modeldeed does not know the reading {name!r}", "upgrade modeldeed")
-    return _READINGS[name]
+    return READINGS[name]

@@ -1,20 +1,32 @@
 """The signed steps of a case, and the table that says which may follow which."""
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Literal, TypeAlias, cast
+from typing import Annotated, Literal, TypeAlias, TypeVar, cast
 
 from msgspec import Meta
 
-from modeldeed_protocol.encoding import Count, Digest, Id, Key, Message, Salt, Text
-from modeldeed_protocol.errors import Refused
+from modeldeed_protocol.decisions import Decision, Threshold
+from modeldeed_protocol.encoding import Digest, Id, Key, Message, Salt, Text
+from modeldeed_protocol.errors import Invalid, Refused
 from modeldeed_protocol.signing import Signed
 
-MAX_PARTS = 256
+MAX_PARTS = 64
+MAX_PERIOD_SECONDS = 366 * 86_400
 
-Threshold: TypeAlias = Literal[64, 128]
+
+class Party(StrEnum):
+    CLAIMANT = "claimant"
+    RESPONDENT = "respondent"
+    ARBITER = "arbiter"
+
+
+class Agreement(Message, frozen=True, tag="modeldeed/agreement/v1"):
+    """A respondent's consent to an arbiter whom the registry need not list."""
+
+    arbiter: Key
+    claimant: Key
 
 
 class Step(Message, frozen=True, kw_only=True):
@@ -31,34 +43,59 @@ class Open(Step, frozen=True, kw_only=True, tag="modeldeed/case/open/v1"):
     arbiter: Key
     encryption_key: Key
     claim: Digest
+    agreement: Signed | None = None
+    rehears: Id | None = None
 
 
 class Freeze(Step, frozen=True, kw_only=True, tag="modeldeed/case/freeze/v1"):
     plan: Digest
     threshold: Threshold
+    period: Annotated[int, Meta(ge=1, le=MAX_PERIOD_SECONDS)]
+    """How many seconds a party has for each move, from the time that the log gives the step before."""
 
 
 class Reveal(Step, frozen=True, kw_only=True, tag="modeldeed/case/reveal/v1"):
     opening: Digest
     last: bool
-    """Whether the claimant rests their case on what has been opened."""
+    """Whether the party rests on what has been opened."""
+    public: bool = False
 
 
-class AskForMore(Step, frozen=True, kw_only=True, tag="modeldeed/case/more/v1"):
-    pass
+class AskClaimant(Step, frozen=True, kw_only=True, tag="modeldeed/case/ask-claimant/v1"):
+    """For more probes."""
 
 
-class Decision(Message, frozen=True, tag="modeldeed/decision/v1"):
-    """The part of a verdict that follows from the case file."""
+class Serve(Step, frozen=True, kw_only=True, tag="modeldeed/case/serve/v1"):
+    invitation: Key
+    """A key made for this case and handed to the respondent, who signs their steps with it."""
+    encryption_key: Key
 
-    outcome: Literal["upheld", "not shown"]
-    attribution: Literal["unattributed"]
-    claimant: Key
-    serial: Text
+
+class Answer(Step, frozen=True, kw_only=True, tag="modeldeed/case/answer/v1"):
+    plea: Digest
+
+
+class FreezeCounterClaim(Step, frozen=True, kw_only=True, tag="modeldeed/case/freeze-counter-claim/v1"):
+    plan: Digest
     threshold: Threshold
-    bits: Count
-    opened: Count
-    matched: Count
+
+
+class AskRespondent(Step, frozen=True, kw_only=True, tag="modeldeed/case/ask-respondent/v1"):
+    """For more probes."""
+
+
+class CallForSeals(Step, frozen=True, kw_only=True, tag="modeldeed/case/call-for-seals/v1"):
+    """Both sides are to hand the arbiter their sealed models, outside the relay."""
+
+
+class Examine(Step, frozen=True, kw_only=True, tag="modeldeed/case/examine/v1"):
+    examination: Digest
+    complete: bool
+    """Whether both sealed models arrived. If not, the deadline must have passed."""
+
+
+class Default(Step, frozen=True, kw_only=True, tag="modeldeed/case/default/v1"):
+    """The case goes on without a party who let a deadline pass."""
 
 
 class Verdict(Step, frozen=True, kw_only=True, tag="modeldeed/case/verdict/v1"):
@@ -66,27 +103,88 @@ class Verdict(Step, frozen=True, kw_only=True, tag="modeldeed/case/verdict/v1"):
     record: Digest
 
 
-AnyStep: TypeAlias = Open | Freeze | Reveal | AskForMore | Verdict
+class Dismiss(Step, frozen=True, kw_only=True, tag="modeldeed/case/dismiss/v1"):
+    reason: Text
+
+
+class Withdraw(Step, frozen=True, kw_only=True, tag="modeldeed/case/withdraw/v1"):
+    pass
+
+
+class Contest(Step, frozen=True, kw_only=True, tag="modeldeed/case/contest/v1"):
+    """A losing respondent's one request for a hearing by another arbiter."""
+
+    arbiter: Key
+
+
+AnyStep: TypeAlias = (
+    Open
+    | Freeze
+    | Reveal
+    | AskClaimant
+    | Serve
+    | Answer
+    | FreezeCounterClaim
+    | AskRespondent
+    | CallForSeals
+    | Examine
+    | Default
+    | Verdict
+    | Dismiss
+    | Withdraw
+    | Contest
+)
+PUBLIC_STEPS = (Verdict, Contest)
+
+S = TypeVar("S", bound=Step)
 
 
 class Stage(StrEnum):
     OPENED = "opened"
-    FROZEN = "frozen"
-    REVEALED = "revealed"
+    CLAIMANT_TO_REVEAL = "waiting for the claimant's probes"
+    BEFORE_ARBITER = "before the arbiter"
+    SERVED = "waiting for the respondent's answer"
+    RESPONDENT_TO_REVEAL = "waiting for the respondent's probes"
+    SEALS_CALLED = "waiting for both sealed models"
     DECIDED = "decided"
+    CONTESTED = "contested"
+    DISMISSED = "dismissed"
+    WITHDRAWN = "withdrawn"
 
 
-class Party(StrEnum):
-    CLAIMANT = "claimant"
-    ARBITER = "arbiter"
-
+AWAITED: dict[Stage, Literal[Party.CLAIMANT, Party.RESPONDENT]] = {
+    Stage.CLAIMANT_TO_REVEAL: Party.CLAIMANT,
+    Stage.SERVED: Party.RESPONDENT,
+    Stage.RESPONDENT_TO_REVEAL: Party.RESPONDENT,
+}
+UNDER_WAY = (Stage.OPENED, Stage.BEFORE_ARBITER, Stage.SEALS_CALLED, *AWAITED)
 
 NEXT: dict[tuple[Stage, Party, type[Step]], Stage] = {
-    (Stage.OPENED, Party.ARBITER, Freeze): Stage.FROZEN,
-    (Stage.FROZEN, Party.CLAIMANT, Reveal): Stage.REVEALED,
-    (Stage.REVEALED, Party.ARBITER, AskForMore): Stage.FROZEN,
-    (Stage.REVEALED, Party.ARBITER, Verdict): Stage.DECIDED,
+    (Stage.OPENED, Party.ARBITER, Freeze): Stage.CLAIMANT_TO_REVEAL,
+    (Stage.CLAIMANT_TO_REVEAL, Party.CLAIMANT, Reveal): Stage.BEFORE_ARBITER,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, AskClaimant): Stage.CLAIMANT_TO_REVEAL,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, Serve): Stage.SERVED,
+    (Stage.SERVED, Party.RESPONDENT, Answer): Stage.BEFORE_ARBITER,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, FreezeCounterClaim): Stage.RESPONDENT_TO_REVEAL,
+    (Stage.RESPONDENT_TO_REVEAL, Party.RESPONDENT, Reveal): Stage.BEFORE_ARBITER,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, AskRespondent): Stage.RESPONDENT_TO_REVEAL,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, CallForSeals): Stage.SEALS_CALLED,
+    (Stage.SEALS_CALLED, Party.ARBITER, Examine): Stage.BEFORE_ARBITER,
+    (Stage.BEFORE_ARBITER, Party.ARBITER, Verdict): Stage.DECIDED,
+    (Stage.DECIDED, Party.RESPONDENT, Contest): Stage.CONTESTED,
+    **{(stage, Party.ARBITER, Default): Stage.BEFORE_ARBITER for stage in AWAITED},
+    **{(stage, Party.ARBITER, Dismiss): Stage.DISMISSED for stage in (Stage.OPENED, Stage.BEFORE_ARBITER)},
+    **{(stage, Party.CLAIMANT, Withdraw): Stage.WITHDRAWN for stage in UNDER_WAY},
 }
+
+COMES_AFTER: dict[type[Step], type[Step]] = {
+    Serve: Reveal,
+    FreezeCounterClaim: Answer,
+    AskRespondent: FreezeCounterClaim,
+    CallForSeals: FreezeCounterClaim,
+}
+ONCE = (Serve, FreezeCounterClaim, CallForSeals)
+ASKS: dict[type[Step], Party] = {AskClaimant: Party.CLAIMANT, AskRespondent: Party.RESPONDENT}
 
 
 def open_step(signed: Signed) -> AnyStep:
@@ -94,29 +192,41 @@ def open_step(signed: Signed) -> AnyStep:
 
 
 @dataclass(frozen=True)
-class Case:
-    """Where a case stands after the steps so far."""
-
-    filing: Open
-    claimant: Key
+class Move:
+    step: AnyStep
+    party: Party
+    signer: Key
+    digest: Digest
+    time: int
     stage: Stage
-    head: Digest
-    steps: tuple[AnyStep, ...]
+    """Where the case stands after it."""
+
+
+@dataclass(frozen=True)
+class Case:
+    filing: Open
+    moves: tuple[Move, ...]
 
     @classmethod
-    def begin(cls, signed: Signed) -> "Case":
-        step = open_step(signed)
-        if not isinstance(step, Open) or step.previous is not None:
+    def of(cls, steps: Iterable[tuple[Signed, int]]) -> "Case":
+        """The case that these steps make, each with the time that the log gave it."""
+        (signed, time), *later = steps
+        filing = open_step(signed)
+        if not isinstance(filing, Open) or filing.previous is not None:
             raise Refused("a case begins with the claimant opening it")
-        if step.arbiter == signed.signer:
+        if filing.arbiter == signed.signer:
             raise Refused("a claimant cannot arbitrate their own case", "name another arbiter")
-        return cls(step, signed.signer, Stage.OPENED, signed.digest, (step,))
+        if filing.agreement and (
+            filing.agreement.open(Agreement) != Agreement(filing.arbiter, signed.signer)
+            or filing.agreement.signer in (signed.signer, filing.arbiter)
+        ):
+            raise Invalid("the agreement is not a respondent's, for this claimant and this arbiter")
+        case = cls(filing, (Move(filing, Party.CLAIMANT, signed.signer, signed.digest, time, Stage.OPENED),))
+        for signed, time in later:
+            case = case.after(signed, time)
+        return case
 
-    @classmethod
-    def of(cls, steps: Sequence[Signed]) -> "Case":
-        return functools.reduce(cls.after, steps[1:], cls.begin(steps[0]))
-
-    def after(self, signed: Signed) -> "Case":
+    def after(self, signed: Signed, time: int) -> "Case":
         step, party = open_step(signed), self.party(signed.signer)
         if party is None:
             raise Refused(f"{signed.signer} is no party to case {self.id}")
@@ -125,35 +235,75 @@ class Case:
         stage = NEXT.get((self.stage, party, type(step)))
         if stage is None:
             raise Refused(f"case {self.id} is {self.stage}, so the {party} cannot take this step")
-        if isinstance(step, AskForMore) and self.reveals[-1].last:
-            raise Refused(f"the claimant has rested case {self.id}, so it can only be decided")
-        if isinstance(step, Reveal) and not step.last and len(self.reveals) + 1 >= MAX_PARTS:
-            raise Refused(f"a run has at most {MAX_PARTS} parts, so this one must be the last")
-        return replace(self, stage=stage, head=signed.digest, steps=(*self.steps, step))
+        if objection := self._objection(step, party, time):
+            raise Refused(f"in case {self.id}, {objection}")
+        return Case(self.filing, (*self.moves, Move(step, party, signed.signer, signed.digest, time, stage)))
+
+    def _objection(self, step: AnyStep, party: Party, time: int) -> str | None:
+        kind = type(step)
+        if (kind in ONCE and self.first(kind)) or (kind in COMES_AFTER and not self.first(COMES_AFTER[kind])):
+            return "this step is out of order"
+        if kind in ASKS and self.has_rested(ASKS[kind]):
+            return f"the {ASKS[kind]} will open no more"
+        match step:
+            case Default() | Examine(complete=False) if time < (self.deadline or 0):
+                return "the deadline has not passed"
+            case Reveal(last=False) if len(self.reveals(party)) + 1 >= MAX_PARTS:
+                return f"a run has at most {MAX_PARTS} parts, so this one must be the last"
+            case Serve() if self.party(step.invitation):
+                return "the invitation must be a new key"
+            case Contest() if not self.is_contestable:
+                return "there is no first verdict against the respondent to contest"
+            case Contest() if self.party(step.arbiter):
+                return "a rehearing needs another arbiter"
+        return None
 
     @property
     def id(self) -> Id:
         return self.filing.case
 
     @property
+    def claimant(self) -> Key:
+        return self.moves[0].signer
+
+    @property
     def arbiter(self) -> Key:
         return self.filing.arbiter
 
     @property
-    def freeze(self) -> Freeze | None:
-        return next((step for step in self.steps if isinstance(step, Freeze)), None)
+    def stage(self) -> Stage:
+        return self.moves[-1].stage
 
     @property
-    def reveals(self) -> list[Reveal]:
-        return [step for step in self.steps if isinstance(step, Reveal)]
+    def head(self) -> Digest:
+        return self.moves[-1].digest
 
     @property
-    def verdict(self) -> Verdict | None:
-        return step if isinstance(step := self.steps[-1], Verdict) else None
+    def deadline(self) -> int | None:
+        freeze = self.first(Freeze)
+        is_waiting = self.stage in AWAITED or self.stage is Stage.SEALS_CALLED
+        return self.moves[-1].time + freeze.period if freeze and is_waiting else None
 
     @property
-    def to_move(self) -> Party | None:
-        return next((party for stage, party, _ in NEXT if stage is self.stage), None)
+    def is_contestable(self) -> bool:
+        verdict = self.first(Verdict)
+        return verdict is not None and verdict.decision.is_against_respondent and not self.filing.rehears
 
     def party(self, key: Key) -> Party | None:
+        service = self.first(Serve)
+        if service and key == service.invitation:
+            return Party.RESPONDENT
         return {self.claimant: Party.CLAIMANT, self.arbiter: Party.ARBITER}.get(key)
+
+    def first(self, kind: type[S]) -> S | None:
+        return next((move.step for move in self.moves if isinstance(move.step, kind)), None)
+
+    def reveals(self, party: Party) -> list[Reveal]:
+        return [move.step for move in self.moves if move.party is party and isinstance(move.step, Reveal)]
+
+    def has_defaulted(self, party: Party) -> bool:
+        pairs = zip(self.moves, self.moves[1:], strict=False)
+        return any(isinstance(move.step, Default) and AWAITED[before.stage] is party for before, move in pairs)
+
+    def has_rested(self, party: Party) -> bool:
+        return self.has_defaulted(party) or any(reveal.last for reveal in self.reveals(party))

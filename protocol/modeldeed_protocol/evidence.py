@@ -5,6 +5,7 @@ By Ville's inequality and a union bound over the N starts, it ever reaches N * 2
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -47,6 +48,11 @@ class Tally:
     matched: int = 0
     missed: int = 0
     abstained: int = 0
+
+    @classmethod
+    def of(cls, results: Iterable[Result], outcomes: int, mark_size: int) -> "Tally":
+        counts = Counter(results)
+        return cls(outcomes, mark_size, counts[Result.MATCH], counts[Result.MISS], counts[Result.ABSTAIN])
 
     @property
     def opened(self) -> int:

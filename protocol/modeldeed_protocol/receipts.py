@@ -7,7 +7,7 @@ import msgspec
 
 from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
-from modeldeed_protocol.encoding import Count, Digest, Id, Message, decode
+from modeldeed_protocol.encoding import Count, Digest, Id, Message, Text, decode
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.signing import Signed
 
@@ -22,7 +22,7 @@ class DrawEntry(Message, frozen=True, tag="modeldeed/entry/draw/v1"):
 
 
 class PublicEntry(Message, frozen=True, tag="modeldeed/entry/public/v1"):
-    """A seal or a verdict."""
+    """A seal, a notice, a verdict, or a request for a rehearing."""
 
     time: Count
     signed: Signed
@@ -37,6 +37,10 @@ class StepEntry(Message, frozen=True, tag="modeldeed/entry/step/v1"):
 
 
 Entry: TypeAlias = DrawEntry | PublicEntry | StepEntry
+
+
+def decode_entry(content: bytes | msgspec.Raw) -> Entry:
+    return decode(content, cast(type[Entry], Entry))
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Receipt(Message, frozen=True, tag="modeldeed/receipt/v1"):
         leaf = merkle.leaf_hash(bytes(self.entry))
         merkle.verify_inclusion(leaf, self.index, checkpoint.size, proof, checkpoint.root)
         # 3. The entry concerns this very message.
-        entry = decode(self.entry, cast(type[Entry], Entry))
+        entry = decode_entry(self.entry)
         if signed.digest != (entry.step if isinstance(entry, StepEntry) else entry.signed.digest):
             raise Invalid("the receipt is for another message")
         return Logged(entry, self.index, checkpoint)
@@ -71,3 +75,25 @@ class Receipted(Message, frozen=True, tag="modeldeed/receipted/v1"):
 
     signed: Signed
     receipt: Receipt
+
+
+@dataclass(frozen=True)
+class Place:
+    registry: str
+    index: int
+    time: int
+
+
+class Notarised(Message, frozen=True, tag="modeldeed/notarised/v1"):
+    """A receipted message that does not itself say which registry logged it."""
+
+    registry: Text
+    logged: Receipted
+
+    @property
+    def signed(self) -> Signed:
+        return self.logged.signed
+
+    def place(self) -> Place:
+        found = self.logged.receipt.verify(LogKey.parse(self.registry), self.signed)
+        return Place(self.registry, found.index, found.entry.time)

@@ -67,6 +67,10 @@ class Statement(Message, frozen=True, tag="modeldeed/statement/v1"):
     layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=MAX_LAYERS)]
     base_model: Digest | None = None
     calibration: Digest | None = None
+    parent: Signed | None = None
+    """The licence under which this model builds on another owner's mark."""
+    delegation: Signed | None = None
+    """The owner's delegation, where a delegate signs in their place."""
 
     @property
     def size(self) -> int:
@@ -106,6 +110,7 @@ class Seal(Message, frozen=True, tag="modeldeed/seal/v1"):
     serial: Signed
     model: Digest
     """The salted digest of the marked model's manifest."""
+    delegation: Signed | None = None
 
 
 def serial_for(statement: Digest) -> Serial:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from modeldeed_protocol.encoding import Count, Digest, Id, Key, Message, Text
+from modeldeed_protocol.encoding import Count, Digest, Key, Message, Text
 from modeldeed_protocol.receipts import Receipted
 from modeldeed_protocol.signing import Signed
 
@@ -35,7 +35,8 @@ class Query(Message, frozen=True, tag="modeldeed/query/v1"):
 
     registry: Text
     time: Count
-    case: Id | None = None
+    case: Text = ""
+    """A case's ID or, for a docket, how the IDs start."""
     enclosure: Digest | None = None
 
 
@@ -43,3 +44,9 @@ class Docket(Message, frozen=True, tag="modeldeed/docket/v1"):
     """Each case's steps, in order."""
 
     cases: tuple[Annotated[tuple[Receipted, ...], Meta(min_length=1)], ...]
+
+
+class KeyHistory(Message, frozen=True, tag="modeldeed/key-history/v1"):
+    """The revocations that a key signed, and the handovers that it offered."""
+
+    notices: tuple[Receipted, ...]

@@ -11,7 +11,7 @@ from modeldeed_protocol.encoding import Key, decode, encode
 from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.wire import MAX_MESSAGE_BYTES, MAX_POSTING_BYTES, About, ConsistencyProof, Posting
-from modeldeed_registry import marks
+from modeldeed_registry import marks, notices
 from modeldeed_registry.log import Log
 from modeldeed_registry.relay import Relay
 
@@ -47,6 +47,14 @@ def create_app(log: Log, arbiters: Collection[Key] = ()) -> Flask:
     @app.post("/v1/seals")
     def seals() -> Response:
         return _json(marks.seal(log, _signed_body()))
+
+    @app.post("/v1/notices")
+    def publish() -> Response:
+        return _json(notices.publish(log, _signed_body()))
+
+    @app.get("/v1/history/<key>")
+    def history(key: str) -> Response:
+        return _json(notices.history(log, key))
 
     @app.post("/v1/arbiters")
     def enrol() -> Response:

@@ -12,7 +12,7 @@ from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.encoding import Hex32, Message, Text, decode, encode
 from modeldeed_protocol.errors import BadInput, Damaged, Invalid, Refused
-from modeldeed_protocol.receipts import MAX_ENTRY_BYTES, Entry, Receipt
+from modeldeed_protocol.receipts import MAX_ENTRY_BYTES, Entry, Receipt, decode_entry
 from modeldeed_registry import durable
 from modeldeed_registry.store import Store
 
@@ -56,15 +56,20 @@ class Log:
     def checkpoint(self) -> str:
         return self._head()[0]
 
-    def append(self, make_entry: Callable[[int], Entry]) -> int:
-        """Add the entry made for the current time, and return its index."""
-        size = self._checked_head().size
-        now = max(self.now(), self._head()[1])
-        entry = encode(make_entry(now))
+    def next_time(self) -> int:
+        """The time for a new entry. It never goes backwards, whatever the clock does."""
+        return max(self.now(), self._head()[1])
+
+    def entry(self, index: int) -> Entry:
+        return decode_entry(self.store.entry(index))
+
+    def append(self, new: Entry) -> int:
+        """Add an entry, and return its index."""
+        size, entry = self._checked_head().size, encode(new)
         if len(entry) > MAX_ENTRY_BYTES:
             raise Refused(f"a log entry is at most {MAX_ENTRY_BYTES} bytes")
         self.store.add_entry(size, entry, merkle.completed_by(merkle.leaf_hash(entry), size, self.store.subtree))
-        self._sign(Checkpoint(size + 1, merkle.root(size + 1, self.store.subtree)), now)
+        self._sign(Checkpoint(size + 1, merkle.root(size + 1, self.store.subtree)), new.time)
         return size
 
     def receipt(self, index: int) -> Receipt:

@@ -9,6 +9,7 @@ from modeldeed_protocol.registration import open_seal, open_statement, verify_dr
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import Seal
 from modeldeed_registry.log import Log
+from modeldeed_registry.notices import require_standing
 
 DRAW_BYTES = 32
 
@@ -25,7 +26,8 @@ def draw(log: Log, signed: Signed) -> Receipt:
             if decode(receipt.entry, DrawEntry).signed.digest != signed.digest:
                 raise Refused(f"the mark ID {statement.mark} is taken")
             return receipt
-        index = log.append(lambda now: DrawEntry(now, signed, secrets.token_hex(DRAW_BYTES)))
+        require_standing(log, signed.signer, acting_for=statement.owner)
+        index = log.append(DrawEntry(log.next_time(), signed, secrets.token_hex(DRAW_BYTES)))
         log.store.set_mark(statement.mark, index, None)
         return log.receipt(index)
 
@@ -38,9 +40,11 @@ def seal(log: Log, signed: Signed) -> Receipt:
             raise NotFound(f"this registry has drawn no mark {mark}", "seal a mark on the registry that drew it")
         draw_index, seal_index = known
         drawn = log.receipt(draw_index)
-        open_seal(signed, verify_draw(Receipted(decode(drawn.entry, DrawEntry).signed, drawn)))
+        drawn_mark = verify_draw(Receipted(decode(drawn.entry, DrawEntry).signed, drawn))
+        open_seal(signed, drawn_mark)
         if seal_index is None:
-            seal_index = log.append(lambda now: PublicEntry(now, signed))
+            require_standing(log, signed.signer, acting_for=drawn_mark.statement.owner)
+            seal_index = log.append(PublicEntry(log.next_time(), signed))
             log.store.set_mark(mark, draw_index, seal_index)
         receipt = log.receipt(seal_index)
         if decode(receipt.entry, PublicEntry).signed.digest != signed.digest:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 
-from modeldeed_protocol.cases import Case, Verdict, open_step
+from modeldeed_protocol.cases import PUBLIC_STEPS, Case, Contest, Open, Serve, Step, open_step
 from modeldeed_protocol.encoding import Id, Key, decode, digest, encode
 from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import PublicEntry, Receipt, Receipted, StepEntry
 from modeldeed_protocol.signing import Identity, Signed
 from modeldeed_protocol.wire import QUERY_LIFETIME_SECONDS, Docket, Posting, Query
 from modeldeed_registry.log import Log
+from modeldeed_registry.notices import require_standing
 
 
 class Relay:
@@ -16,14 +17,13 @@ class Relay:
         self._log, self._store, self.arbiters = log, log.store, tuple(arbiters)
 
     def enrol(self, signed: Signed) -> None:
-        """Keep an arbiter's signed encryption key, for claimants to fetch."""
+        """Keep an arbiter's signed encryption key, for the parties to fetch."""
         signed.open(Identity)
-        self._require_listed(signed.signer)
         with self._store.transaction(write=True):
+            require_standing(self._log, signed.signer)
             self._store.set_identity(signed.signer, encode(signed))
 
     def arbiter(self, key: Key) -> Signed:
-        self._require_listed(key)
         with self._store.transaction():
             stored = self._store.identity(key)
         if stored is None:
@@ -42,37 +42,56 @@ class Relay:
             for index, known in earlier.items():
                 if known.digest == signed.digest:
                     return self._log.receipt(index)
-            case = Case.of([*earlier.values(), signed])
-            if isinstance(step, Verdict):
-                index = self._log.append(lambda now: PublicEntry(now, signed))
-            else:
-                index = self._log.append(lambda now: StepEntry(now, case.id, signed.digest))
-            if not earlier:
-                self._admit(case, index)
+            require_standing(self._log, signed.signer)
+            now = self._log.next_time()
+            case = Case.of([*self._timed(earlier), (signed, now)])
+            is_public = isinstance(step, PUBLIC_STEPS)
+            index = self._log.append(PublicEntry(now, signed) if is_public else StepEntry(now, case.id, signed.digest))
+            for key in self._admit(case, step):
+                self._store.add_party(key, case.id, index)
             enclosures = dict(zip(step.enclosures, posting.enclosures, strict=True))
             self._store.add_step(case.id, index, encode(signed), enclosures)
             return self._log.receipt(index)
 
     def docket(self, signed: Signed) -> Docket:
-        query = self._open_query(signed)
         with self._store.transaction():
+            query = self._open_query(signed)
             cases = self._store.cases_of(signed.signer)
-            return Docket(tuple(self._receipted(case) for case in cases if query.case in (None, case)))
+            return Docket(tuple(self._receipted(case) for case in cases if case.startswith(query.case)))
 
     def enclosure(self, signed: Signed) -> bytes:
-        query = self._open_query(signed)
         with self._store.transaction():
+            query = self._open_query(signed)
             is_party = query.case in self._store.cases_of(signed.signer)
-            if is_party and (ciphertext := self._store.enclosure(query.case or "", query.enclosure or "")):
-                return ciphertext
-        raise NotFound("no case of yours has that enclosure")
+            ciphertext = self._store.enclosure(query.case, query.enclosure or "") if is_party else None
+        if ciphertext is None:
+            raise NotFound("no case of yours has that enclosure")
+        return ciphertext
 
-    def _admit(self, case: Case, index: int) -> None:
-        if case.filing.registry != str(self._log.key):
+    def _admit(self, case: Case, step: Step) -> list[Key]:
+        """What only this registry can check of a step. Returns the parties that the step adds."""
+        if isinstance(step, Contest):
+            self._require_listed(step.arbiter)
+        if not isinstance(step, Open):
+            return [step.invitation] if isinstance(step, Serve) else []
+        if step.registry != str(self._log.key):
             raise Refused("the case names another registry")
-        self._require_listed(case.arbiter)
-        for key in (case.claimant, case.arbiter):
-            self._store.add_party(key, case.id, index)
+        if not step.agreement:
+            self._require_listed(case.arbiter)
+        require_standing(self._log, case.arbiter)
+        if step.rehears:
+            self._require_contested(case, step.rehears)
+        return [case.claimant, case.arbiter]
+
+    def _require_contested(self, rehearing: Case, first_id: Id) -> None:
+        theirs = {known: Case.of(self._timed(self._steps(known))) for known in self._store.cases_of(rehearing.claimant)}
+        first = theirs.get(first_id)
+        contest = first.first(Contest) if first else None
+        wanted = rehearing.arbiter, rehearing.claimant, rehearing.filing.claim
+        if not (first and contest and wanted == (contest.arbiter, first.claimant, first.filing.claim)):
+            raise Refused("a rehearing is of the same claim, before the arbiter that its respondent asked for")
+        if any(case.filing.rehears == first_id for case in theirs.values()):
+            raise Refused(f"case {first_id} has already had its rehearing")
 
     def _require_listed(self, key: Key) -> None:
         if key not in self.arbiters:
@@ -85,10 +104,14 @@ class Relay:
         query = signed.open(Query)
         if query.registry != str(self._log.key) or abs(query.time - self._log.now()) > QUERY_LIFETIME_SECONDS:
             raise Refused("the query is stale, or for another registry", "try again")
+        require_standing(self._log, signed.signer)
         return query
 
     def _steps(self, case: Id) -> dict[int, Signed]:
         return {index: decode(signed, Signed) for index, signed in self._store.steps(case)}
+
+    def _timed(self, steps: dict[int, Signed]) -> list[tuple[Signed, int]]:
+        return [(signed, self._log.entry(index).time) for index, signed in steps.items()]
 
     def _receipted(self, case: Id) -> tuple[Receipted, ...]:
         return tuple(Receipted(signed, self._log.receipt(index)) for index, signed in self._steps(case).items())

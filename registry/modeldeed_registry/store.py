@@ -21,6 +21,8 @@ _SCHEMA = (
     "CREATE TABLE subtrees (level INTEGER, position INTEGER, hash BLOB NOT NULL, PRIMARY KEY (level, position))"
     " WITHOUT ROWID",
     "CREATE TABLE marks (mark TEXT PRIMARY KEY, draw INTEGER NOT NULL, seal INTEGER) WITHOUT ROWID",
+    "CREATE TABLE notices (digest TEXT PRIMARY KEY, position INTEGER NOT NULL, history_of TEXT) WITHOUT ROWID",
+    "CREATE INDEX histories ON notices (history_of, position) WHERE history_of IS NOT NULL",
     "CREATE TABLE identities (key TEXT PRIMARY KEY, signed BLOB NOT NULL) WITHOUT ROWID",
     "CREATE TABLE parties (key TEXT, opened INTEGER, case_id TEXT NOT NULL, PRIMARY KEY (key, opened)) WITHOUT ROWID",
     "CREATE TABLE steps (case_id TEXT, position INTEGER, signed BLOB NOT NULL, PRIMARY KEY (case_id, position))"
@@ -97,6 +99,17 @@ class Store:
 
     def set_mark(self, mark: Id, draw: int, seal: int | None) -> None:
         self._db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", (mark, draw, seal))
+
+    def notice(self, digest: Digest) -> int | None:
+        position: int | None = self._value("SELECT position FROM notices WHERE digest = ?", digest)
+        return position
+
+    def add_notice(self, digest: Digest, position: int, history_of: Key | None) -> None:
+        self._db.execute("INSERT INTO notices VALUES (?, ?, ?)", (digest, position, history_of))
+
+    def history(self, key: Key) -> list[int]:
+        rows = self._db.execute("SELECT position FROM notices WHERE history_of = ? ORDER BY position", (key,))
+        return [position for (position,) in rows]
 
     def identity(self, key: Key) -> bytes | None:
         signed: bytes | None = self._value("SELECT signed FROM identities WHERE key = ?", key)

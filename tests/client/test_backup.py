@@ -59,7 +59,7 @@ def test_damage_to_any_file_is_noticed_and_mended(make_mark, home, monkeypatch):
         middle = len(content) // 2
         path.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
         with pytest.raises(Damaged, match="vault import"):
-            home.keys()
+            modeldeed.Home().keys()
             modeldeed.load("mark")._mark.verify()
         modeldeed.import_vault("backup", PASSPHRASE)
         assert path.read_bytes() == content

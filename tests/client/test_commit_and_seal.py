@@ -134,7 +134,7 @@ def test_commit_and_seal_resume_when_a_request_or_its_receipt_is_lost(monkeypatc
     path = lookup_model(tmp_path / "marked.onnx", PROBES, deed.labels)
     assert cut_off(modeldeed.seal, "mark", path).stage == "drawn"
     sealed = modeldeed.seal("mark", path)
-    assert (sealed.serial, sealed.stage, sealed._mark.sealed.index) == (begun.serial, "sealed", 1)
+    assert (sealed.serial, sealed.stage, sealed._mark.sealed.place.index) == (begun.serial, "sealed", 1)
 
 
 def test_everything_in_a_home_is_private(make_mark, home):

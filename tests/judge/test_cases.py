@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support.cases import decided, frozen
+from support.cases import decided, frozen, party
 from support.commands import snapshot
 from support.models import innocent_model, lookup_model, random_probes, spoiled
 
@@ -37,7 +37,7 @@ def test_a_copy_is_upheld_on_the_fewest_probes_and_both_parties_get_the_same_fil
 def test_an_innocent_model_is_not_shown_and_the_claimant_is_warned(court, claimant, make_mark):
     deed, _ = make_mark()
     status = dispute.open("mark", innocent_model(Path("innocent.onnx")), arbiter=court.key)
-    assert "expect to lose" in status.notes[0]
+    assert "expect not to be upheld" in status.notes[0]
     assert decided(court, status.case).outcome == "not shown"
     assert modeldeed.audit_case("verdict.case").follows and deed.summary()["shown"] < 300
 
@@ -59,9 +59,9 @@ def test_a_second_case_opens_fresh_probes(court, claimant, make_mark):
 def test_a_run_comes_in_parts_and_is_not_decided_early(court, claimant, make_mark, monkeypatch):
     _, path = make_mark()
     case = frozen(court, path)
-    monkeypatch.setattr(dispute, "MAX_PLAINTEXT_BYTES", 22_000)
+    monkeypatch.setattr(dispute.revealing, "MAX_ENCLOSURE_BYTES", 22_000)
     dispute.reveal(case)
-    with pytest.raises(Refused, match="more to open"):
+    with pytest.raises(Refused, match="not ready"):
         modeldeed.arbiter.decide(case, home=court.arbiter)
     assert (decided(court, case).outcome, modeldeed.audit_case("verdict.case").follows) == ("upheld", True)
 
@@ -69,9 +69,9 @@ def test_a_run_comes_in_parts_and_is_not_decided_early(court, claimant, make_mar
 def test_a_large_suspect_goes_outside_the_relay_and_must_be_the_claimed_one(court, claimant, make_mark, monkeypatch):
     _, path = make_mark()
     with monkeypatch.context() as patch:
-        patch.setattr(dispute, "MAX_PLAINTEXT_BYTES", 1000)
+        patch.setattr(modeldeed.docket, "MAX_ENCLOSURE_BYTES", 1000)
         case = dispute.open("mark", path, arbiter=court.key).case
-    for suspect, message in [(None, "too large"), (innocent_model(Path("other.onnx")), "not the suspect")]:
+    for suspect, message in [(None, "not relayed"), (innocent_model(Path("other.onnx")), "not the suspect")]:
         with pytest.raises(BadInput, match=message):
             modeldeed.arbiter.hear(case, suspect=suspect, home=court.arbiter)
     modeldeed.arbiter.hear(case, suspect=path, home=court.arbiter)
@@ -82,7 +82,7 @@ def test_moves_out_of_turn_say_whose_move_it_is(court, claimant, make_mark):
     _, path = make_mark()
     case = dispute.open("mark", path, arbiter=court.key).case
     for move in (lambda: dispute.reveal(case), lambda: modeldeed.arbiter.decide(case, home=court.arbiter)):
-        with pytest.raises(Refused, match="waits for the arbiter to run `modeldeed arbiter hear"):
+        with pytest.raises(Refused, match="next, arbiter: `modeldeed arbiter hear"):
             move()
     with pytest.raises(NotFound):
         modeldeed.arbiter.hear(case)
@@ -91,11 +91,8 @@ def test_moves_out_of_turn_say_whose_move_it_is(court, claimant, make_mark):
 def test_claims_that_cannot_be_brought(court, claimant, make_mark):
     _, path = make_mark("unsealed", seal=False)
     make_mark()
-    with pytest.warns(UserWarning):
-        make_mark("chosen", labels=[1, 2, 3] * 100)
     for name, arbiter, message in [
         ("unsealed", court.key, "not sealed"),
-        ("chosen", court.key, "never uphold"),
         ("mark", "ab" * 32, "does not list"),
         ("mark", claimant.keys().public, "your own case"),
     ]:
@@ -106,7 +103,7 @@ def test_claims_that_cannot_be_brought(court, claimant, make_mark):
 
 def test_the_registry_never_holds_a_secret(court, claimant, make_mark):
     deed, path = make_mark(classes=["tabby", "beagle", "barn owl"], examples=(random_probes(3, 9), [0, 1, 2]))
-    decided(court, dispute.open("mark", path, arbiter=court.key, respondent="Shady Models Ltd").case)
+    decided(court, frozen(court, path, respondent="Shady Models Ltd"), respondent=party(court, "shady"), deny=True)
     held = b"".join(snapshot(court.folder / "registry").values())
     assert deed.serial.encode() in held
     secrets = [deed.probes[0].tobytes(), deed._mark.layer(0).salt(0), bytes.fromhex(describe(path).sha256)]

@@ -64,7 +64,7 @@ def test_only_the_owner_seals_and_only_once(log, tmp_path):
     seal = messages.seal(mark)
     with pytest.raises(NotFound):
         marks.seal(Log(tmp_path / "other"), seal)
-    assert verify_seal(Receipted(seal, marks.seal(log, seal)), mark).index == marks.seal(log, seal).index == 2
+    assert verify_seal(Receipted(seal, marks.seal(log, seal)), mark).place.index == marks.seal(log, seal).index == 2
     with pytest.raises(Refused, match="already sealed"):
         marks.seal(log, messages.seal(mark))
 
@@ -82,7 +82,7 @@ def test_a_draw_does_not_leave_when_its_commit_fails(log, monkeypatch, stored_an
         patch.setattr(log.store._db, "commit", failing)
         marks.draw(log, signed)
     assert size(log) == stored_anyway
-    assert drawn(log, signed).index == 0 and size(log) == 1
+    assert drawn(log, signed).place.index == 0 and size(log) == 1
 
 
 def test_commits_are_synchronous_and_files_private(log, tmp_path):
@@ -95,12 +95,12 @@ def test_commits_are_synchronous_and_files_private(log, tmp_path):
 def test_times_never_go_backwards(tmp_path):
     times = iter([2000, 1000, 3000])
     log = Log(tmp_path / "registry", clock=lambda: next(times))
-    assert [drawn(log).time for _ in range(3)] == [2000, 2000, 3000]
+    assert [drawn(log).place.time for _ in range(3)] == [2000, 2000, 3000]
 
 
 def test_two_writers_make_one_history(log, tmp_path):
     logs = [log, Log(tmp_path / "registry")]
-    assert [drawn(logs[number % 2]).index for number in range(6)] == list(range(6))
+    assert [drawn(logs[number % 2]).place.index for number in range(6)] == list(range(6))
 
 
 def test_a_flipped_hash_is_caught_before_anything_is_signed(log, tmp_path):

@@ -30,7 +30,7 @@ def test_concurrent_receipts_survive_a_kill(home, tmp_path):
     with served(tmp_path / "registry") as registry, ThreadPoolExecutor(6) as pool:
         statements, port = [messages.statement(registry.key) for _ in range(18)], urlsplit(registry.url).port
         before = list(pool.map(draw, statements))
-        assert sorted(mark.index for mark in before) == list(range(18))
+        assert sorted(mark.place.index for mark in before) == list(range(18))
         registry.process.kill()
     deadline = time.monotonic() + 20
     while is_listening(port):

@@ -1,28 +1,44 @@
 """Playing a case, honestly or not."""
 
+from pathlib import Path
+
 import modeldeed
-from modeldeed import stored
-from modeldeed.docket import working_on
-from modeldeed.dispute import Dispute
+from modeldeed import arbiter, dispute
+from modeldeed.docket import arbiters_encryption_key, working_on
 from modeldeed_protocol.cases import Party, Reveal
 from modeldeed_protocol.encoding import digest, encode
 
 
-def frozen(court, suspect, name="mark", home=None):
-    case = modeldeed.dispute.open(name, suspect, arbiter=court.key, home=home).case
-    modeldeed.arbiter.hear(case, home=court.arbiter)
+def frozen(court, suspect, name="mark", home=None, hearing=None, **claim):
+    case = dispute.open(name, suspect, arbiter=court.key, home=home, **claim).case
+    arbiter.hear(case, home=court.arbiter, **hearing or {})
     return case
 
 
-def decided(court, case, home=None):
-    """The verdict, once the claimant has revealed all that the arbiter asks for. The file is verdict.case."""
-    while modeldeed.arbiter.hear(case, home=court.arbiter).to_move == "claimant":
-        modeldeed.dispute.reveal(case, home=home)
-    return modeldeed.arbiter.decide(case, output="verdict.case", home=court.arbiter).verdict
+def decided(court, case, home=None, respondent=None, **answer):
+    """The verdict, once each side has done all that the arbiter asks. The file is verdict.case."""
+    exhibits = []
+    while "decide" not in (status := arbiter.hear(case, home=court.arbiter, exhibits=exhibits)).next_command:
+        exhibits = []
+        if status.to_move == "both sides":
+            exhibits = [dispute.exhibit(case, share=True, home=side).file for side in (home, respondent)]
+        elif "answer" in status.next_command:
+            dispute.answer(status.file, home=respondent, **answer)
+        else:
+            dispute.reveal(case, home=home if status.to_move == "claimant" else respondent)
+    return arbiter.decide(case, output="verdict.case", home=court.arbiter).verdict
+
+
+def party(court, name, trusting=True):
+    home = modeldeed.Home(Path(name), registry=court.registry.url)
+    home.init(name)
+    if trusting:
+        home.trust("registry", court.registry.key)
+    return home
 
 
 def reveal_by_hand(case, opening, last=True, signed_for=None):
     content = opening if isinstance(opening, bytes) else encode(opening)
     with working_on(None, case, Party.CLAIMANT) as live:
-        key = stored.read(live.folder / "dispute.json", Dispute).arbiter_encryption_key
-        live.take(Reveal, to=key, enclose=[content], opening=digest(signed_for or content), last=last)
+        key = arbiters_encryption_key(live.registry, live.case.arbiter)
+        live.take(Reveal, [(content, key)], opening=digest(signed_for or content), last=last)

@@ -26,6 +26,14 @@ def report(as_json: bool, result: object, lines: Iterable[str], notes: Iterable[
         click.echo(f"note: {printable(note)}", err=True)
 
 
+def report_fields(as_json: bool, result: object) -> None:
+    """A flat result, a line for each field. Its notes go to standard error."""
+    values = {name.replace("_", " "): value for name, value in vars(result).items()}
+    notes = values.pop("notes", ())
+    joined = {name: ", ".join(value) or None if isinstance(value, tuple) else value for name, value in values.items()}
+    report(as_json, result, fields(joined), notes)
+
+
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
     """Aligned columns that never wrap, since keys and serials get copied from them."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]

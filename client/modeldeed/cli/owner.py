@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import modeldeed
-from modeldeed.cli.output import PATH, fields, json_option, report, table
+from modeldeed.cli.output import PATH, fields, json_option, report, report_fields, table
 from modeldeed.extras import needs_train_extra
 from modeldeed_protocol.errors import BadInput, Damaged
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 NOT_SHOWN = 1
 
+licence_option = click.option("--licence", type=PATH, help="The licence from an owner whose model yours builds on.")
 name_option = click.option("--name", required=True, help="What to call the mark in your vault.")
 
 
@@ -28,6 +29,7 @@ name_option = click.option("--name", required=True, help="What to call the mark 
 @click.option("--validation", type=PATH, help="Data that the model was not trained on, to measure the cost.")
 @click.option("--shareable", type=PATH, help="Inputs to blend into probes, in place of --data.")
 @click.option("--max-cost", type=float, default=1.0, show_default=True, help="The most points that the mark may cost.")
+@licence_option
 @name_option
 @click.option("-o", "--output", type=PATH, required=True, help="Where to write the marked model, as ONNX.")
 @json_option
@@ -38,6 +40,7 @@ def protect(
     validation: Path | None,
     shareable: Path | None,
     max_cost: float,
+    licence: Path | None,
     name: str,
     output: Path,
     as_json: bool,
@@ -55,7 +58,9 @@ def protect(
     with needs_train_extra():
         from modeldeed_marks.training import load_model
     network = load_model(model, weights)
-    deed = modeldeed.protect(network, rows, name, validation=held_out, shareable=to_share, max_cost=max_cost)
+    deed = modeldeed.protect(
+        network, rows, name, validation=held_out, shareable=to_share, max_cost=max_cost, licence=licence
+    )
     note = f"{deed.blended} probes blend inputs from {shareable or data}; they go to nobody unless you allow it"
     _show(deed, as_json, *([note] if deed.blended else []), output=deed.export(output))
 
@@ -63,6 +68,7 @@ def protect(
 @click.command()
 @click.argument("probes", type=PATH)
 @click.option("--classes", required=True, help="How many classes, or their names in order, with commas between.")
+@licence_option
 @name_option
 @click.option("--examples", type=PATH, help="A small labelled .npz file of ordinary inputs, to calibrate on.")
 @click.option(
@@ -73,6 +79,7 @@ def protect(
 def commit(
     probes: Path,
     classes: str,
+    licence: Path | None,
     name: str,
     examples: Path | None,
     labels: Path | None,
@@ -82,10 +89,10 @@ def commit(
     """Commit to your own PROBES (.npy or .npz), and get the labels to train on."""
     from modeldeed import datafiles
     from modeldeed.committing import WeakerMarkWarning
-    from modeldeed.deed import require_destination
+    from modeldeed.stored import destination
 
     if answers:
-        require_destination(answers)
+        destination(answers)
     calibration = datafiles.read_data(examples) if examples else None
     if calibration and calibration[1] is None:
         raise BadInput(f"{examples} has no labels", "save it with `numpy.savez(path, x=inputs, y=labels)`")
@@ -95,6 +102,7 @@ def commit(
             _classes(classes),
             name,
             examples=calibration,
+            licence=licence,
             labels=labels and datafiles.read_one(labels, datafiles.LABEL_NAMES),
         )
     notes = [f"train on these probes and labels, then run `modeldeed seal {name} MODEL.onnx`"]
@@ -156,6 +164,34 @@ def show(name: str, output: Path | None, as_json: bool) -> None:
     _show(deed, as_json, output=deed.export(output) if output else None)
 
 
+@click.command()
+@click.argument("model", type=PATH)
+@click.option("-o", "--output", type=PATH, help="Also write the proof here. It shows that you signed for the model.")
+@json_option
+def timestamp(model: Path, output: Path | None, as_json: bool) -> None:
+    """Date any MODEL, a file or a folder, without showing it to anyone."""
+    report_fields(as_json, modeldeed.timestamp(model, output=output))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--registry", metavar="URL", help="The shared registry, if it is not the one that your home names.")
+@json_option
+def anchor(name: str, registry: str | None, as_json: bool) -> None:
+    """Date the sealed mark NAME on a shared registry that did not draw it."""
+    report_fields(as_json, modeldeed.anchor(name, home=modeldeed.Home(registry=registry)))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--to", required=True, metavar="KEY", help="The licensee's key.")
+@click.option("-o", "--output", type=PATH, required=True, help="Where to write the licence.")
+@json_option
+def licence(name: str, to: str, output: Path, as_json: bool) -> None:
+    """Let someone hold and build on models that carry your mark NAME."""
+    report_fields(as_json, modeldeed.licence(name, to, output=output))
+
+
 def _classes(text: str) -> int | list[str] | list[int]:
     names = [name.strip() for name in text.split(",")]
     try:
@@ -171,6 +207,7 @@ def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> N
     readable = summary | {
         "local": None,
         "layers": ", ".join(f"{layer['probes']} {layer['scheme']}" for layer in summary["layers"]),
+        "anchored_on": ", ".join(summary["anchored_on"]) or None,
         "threshold": f"{summary['threshold']} bits",
         "cost": cost and f"{cost.points:.2f} points of {cost.measure}, on {cost.inputs} inputs",
     }
@@ -178,4 +215,4 @@ def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> N
     report(as_json, summary, lines, [*deed.notes, *notes])
 
 
-COMMANDS = (protect, commit, seal, check, list_marks, show)
+COMMANDS = (protect, commit, seal, check, list_marks, show, timestamp, anchor, licence)

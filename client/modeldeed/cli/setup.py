@@ -1,15 +1,13 @@
 """Commands that set a party or a registry up, and keep a vault safe."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 import modeldeed
-from modeldeed.cli.output import PATH, can_ask, fields, json_option, report, table
+from modeldeed.cli.output import PATH, fields, json_option, report, table
 from modeldeed.extras import needs_train_extra
-from modeldeed_protocol.errors import BadInput
 
 if TYPE_CHECKING:
     from modeldeed.home import Role
@@ -39,12 +37,12 @@ def init(name: str | None, registry: str | None, new_key: bool, as_json: bool) -
     home = modeldeed.Home(registry=registry)
     facts: dict[str, str | None] = {"registry": home.registry_url, "registry_key": None}
     if home.registry_url:
-        from modeldeed.arbiter import enrol
         from modeldeed.connection import Connection
 
         with Connection(home, home.registry_url, accept_new_key=new_key) as connection:
             key = home.init(name, registry)
-            enrol(connection)
+            if key in connection.about.arbiters:
+                modeldeed.arbiter.enrol(connection)
         facts["registry_key"] = connection.about.key
     else:
         key = home.init(name)
@@ -53,12 +51,12 @@ def init(name: str | None, registry: str | None, new_key: bool, as_json: bool) -
 
 
 @click.command()
-@click.argument("role", type=click.Choice(["registry", "arbiter"]), required=False)
+@click.argument("role", type=click.Choice(["registry", "arbiter", "ca"]), required=False)
 @click.argument("key", required=False)
 @click.option("--remove", is_flag=True, help="Stop trusting KEY.")
 @json_option
 def trust(role: "Role | None", key: str | None, remove: bool, as_json: bool) -> None:
-    """Trust a registry or an arbiter, or list those that you trust.
+    """Trust a registry's or an arbiter's KEY, or a certificate authority's PEM file; or list those you trust.
 
     Trusting a registry declares it independent of claimants: a mark that it drew then needs 64 bits, not 128.
     """
@@ -67,7 +65,10 @@ def trust(role: "Role | None", key: str | None, remove: bool, as_json: bool) -> 
         raise click.UsageError(f"name the {role}'s KEY")
     if role and key:
         home.trust(role, key, remove=remove)
-    trusted = {"registry": home.trusted.registry, "arbiter": home.trusted.arbiter}
+    from modeldeed_judge.endorsement import read_certificates
+
+    authorities = tuple(one.subject.rfc4514_string() for pem in home.trusted.ca for one in read_certificates(pem))
+    trusted = {"registry": home.trusted.registry, "arbiter": home.trusted.arbiter, "ca": authorities}
     lines = table((kind, known) for kind, keys in trusted.items() for known in keys)
     report(as_json, trusted, lines, [] if lines else ["you trust nobody"])
 
@@ -96,35 +97,4 @@ def serve(
     server.serve(folder, host=host, port=port, origin=origin, arbiters=listed, on_ready=announce)
 
 
-@click.group()
-def vault() -> None:
-    """Back up and restore. A lost vault is a lost claim."""
-
-
-@vault.command("export")
-@click.argument("file", type=PATH)
-@json_option
-def export_vault(file: Path, as_json: bool) -> None:
-    """Write an encrypted backup to FILE. It asks for a passphrase, or takes $MODELDEED_PASSPHRASE."""
-    backup = modeldeed.export_vault(file, _passphrase(confirm=True))
-    report(as_json, backup, table(backup.marks.items()), [f"keep {file} and its passphrase away from this machine"])
-
-
-@vault.command("import")
-@click.argument("file", type=PATH)
-@json_option
-def import_vault(file: Path, as_json: bool) -> None:
-    """Restore from the backup FILE. Nothing that you already have is deleted."""
-    backup = modeldeed.import_vault(file, _passphrase(confirm=False))
-    report(as_json, backup, table(backup.marks.items()))
-
-
-def _passphrase(*, confirm: bool) -> str:
-    if passphrase := os.environ.get("MODELDEED_PASSPHRASE"):
-        return passphrase
-    if not can_ask():
-        raise BadInput("there is no terminal to ask for the passphrase", "set MODELDEED_PASSPHRASE")
-    return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=confirm, err=True))
-
-
-COMMANDS = (demo, init, trust, serve, vault)
+COMMANDS = (demo, init, trust, serve)

@@ -1,0 +1,112 @@
+"""Taking the suspect, and committing to how it will be run before any probe is opened."""
+
+from pathlib import Path
+
+import httpx
+
+from modeldeed import stored
+from modeldeed.arbiter.recording import claim_of, history_for, suspect_of
+from modeldeed.connection import RegistryMisbehaved
+from modeldeed.docket import LiveCase
+from modeldeed.keys import encrypt
+from modeldeed.status import Status
+from modeldeed_judge.bench import Bench
+from modeldeed_judge.claims import admit
+from modeldeed_judge.consistency import place_of
+from modeldeed_judge.record import Claim, Plan
+from modeldeed_judge.suspect import set_up
+from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, new_file, unpack
+from modeldeed_marks.readings import READINGS
+from modeldeed_protocol.cases import MAX_PERIOD_SECONDS, Dismiss, Freeze, FreezeCounterClaim, Open
+from modeldeed_protocol.errors import BadInput, Invalid, Refused
+from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.titles import History
+from modeldeed_registry import durable
+
+MAX_URL_LENGTH = 256
+
+
+def freeze(live: LiveCase, given: Path | None, release: str | None, period: int) -> Status:
+    if not 1 <= period <= MAX_PERIOD_SECONDS:
+        raise BadInput("the time for each move must be between a second and a year", "try 14d")
+    trusted = live.home.trusted.registry
+    try:
+        claim = claim_of(live)
+        history = History(history_for(live, claim, None, trusted), trusted)
+        mark = admit(claim.holding, history, live.case.claimant, place_of(Open, live.logged, live.case))
+        # A key that cannot be encrypted to would let a losing claimant block the verdict.
+        encrypt(b"", live.case.filing.encryption_key, b"")
+    except RegistryMisbehaved:
+        raise
+    except Invalid as error:
+        live.take(Dismiss, reason=error.cause[:256])
+        return live.status()
+    if claim.respondent and live.registry.about.key not in trusted:
+        raise Refused(
+            "a respondent's deadlines would run on the clock of a registry that you have not trusted",
+            f"if it is independent of the parties, run `modeldeed trust registry {live.registry.about.key}`",
+        )
+    if release and not claim.respondent:
+        raise BadInput("the claim names no respondent to attribute the suspect to", "hear it without --release")
+    folder = suspect_of(live).parent
+    with durable.draft_folder(folder) as draft:
+        path = _obtain(live, claim, given, release, draft)
+        if manifest_of(path) != claim.suspect:
+            raise BadInput("this is not the suspect that the claim names", "ask the claimant where they found it")
+        setup = set_up(path, mark.statement.task, claim.holding.names)
+        if not folder.exists():
+            durable.publish(draft, folder)
+    is_trusted = mark.statement.registry in trusted
+    threshold = threshold_for(registry_is_independent=is_trusted)
+    plan = Plan(stored.new_salt(), setup, trusted, tuple(READINGS), release)
+    live.take(Freeze, plan=live.keep(plan), threshold=threshold, period=period)
+    return live.status(
+        f"froze the suspect for a test of {mark.drawn.serial.number}",
+        f"the claim needs {threshold} bits, since you {'have' if is_trusted else 'have not'} declared"
+        f" {mark.statement.registry} independent",
+    )
+
+
+def freeze_counter_claim(live: LiveCase, bench: Bench) -> Status:
+    counter = bench.defence.counter_claim
+    assert counter
+    setup = set_up(suspect_of(live), counter.statement.task, counter.holding.names, must_run=False)
+    threshold = bench.threshold(counter, bench.record.plan.trusted)
+    live.take(FreezeCounterClaim, plan=live.keep(Plan(stored.new_salt(), setup)), threshold=threshold)
+    return live.status(*bench.remarks, f"the respondent counter-claims, and needs {threshold} bits")
+
+
+def _obtain(live: LiveCase, claim: Claim, given: Path | None, release: str | None, folder: Path) -> Path:
+    if release and not (release.startswith(("https://", "http://")) and len(release) <= MAX_URL_LENGTH):
+        raise BadInput("a release is an http(s) address", f"give one of up to {MAX_URL_LENGTH} characters")
+    if release and any(mark in release for mark in "@?"):
+        raise BadInput(
+            "the verdict makes the release's address public, and this one may hold a token",
+            "download the file yourself, and pass it as --suspect with the plain address as --release",
+        )
+    if given:
+        return copy_model(given, folder)
+    if release:
+        return _download(release, claim, folder)
+    if len(live.case.filing.enclosures) < 2:
+        raise BadInput("the suspect was not relayed", "get it from the claimant, and pass it as --suspect")
+    return unpack(live.enclosure(live.case.filing, 1), claim.suspect, folder)
+
+
+def _download(url: str, claim: Claim, folder: Path) -> Path:
+    """Only ever the address that the arbiter typed: a claimant's could be anybody's."""
+    hint = "download it yourself, and pass it as --suspect beside --release"
+    if len(claim.suspect.files) > 1:
+        raise BadInput("the suspect has several files", hint)
+    try:
+        with (
+            httpx.stream("GET", url, follow_redirects=True, timeout=60) as response,
+            new_file(folder, MAIN_FILE).open("wb") as file,
+        ):
+            for chunk in response.raise_for_status().iter_bytes():
+                file.write(chunk)
+                if file.tell() > claim.suspect.files[0].size:
+                    raise BadInput(f"{url} is larger than the suspect that the claim names", "check the address")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise BadInput(f"{url} could not be fetched ({str(error)[:100]})", hint) from error
+    return folder / MAIN_FILE

@@ -1,0 +1,181 @@
+"""The arbiter's commands. The rules say which step comes next; the arbiter only takes it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from modeldeed import stored
+from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
+from modeldeed.arbiter.recording import bench_for
+from modeldeed.connection import Connection, connect_served
+from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
+from modeldeed.exhibits import receive_exhibit, received
+from modeldeed.home import Home
+from modeldeed.keys import Keys
+from modeldeed.status import DECIDE, SHORT_ID, Status
+from modeldeed_judge.bench import Bench
+from modeldeed_judge.record import Examination, Summons, Trial
+from modeldeed_judge.wording import GROUNDS, evidence_of
+from modeldeed_protocol.cases import (
+    AWAITED,
+    AskClaimant,
+    AskRespondent,
+    CallForSeals,
+    Default,
+    Dismiss,
+    Examine,
+    FreezeCounterClaim,
+    Party,
+    Serve,
+    Stage,
+    Verdict,
+)
+from modeldeed_protocol.decisions import Decision
+from modeldeed_protocol.encoding import digest, encode
+from modeldeed_protocol.errors import Refused, printable
+from modeldeed_protocol.signing import Identity
+from modeldeed_registry import durable
+
+DEFAULT_PERIOD = 14 * 86_400
+MAX_REASON_LENGTH = 256
+
+
+def enrol(registry: Connection) -> None:
+    """Give the registry the signed encryption key that the parties will use."""
+    keys = registry.home.keys()
+    registry.request("/v1/arbiters", keys.sign(Identity(registry.home.settings.name, keys.encryption_key)))
+
+
+def cases(*, home: Home | None = None) -> list[Status]:
+    """Every case that names you as its arbiter. Asking also enrols you."""
+    with connect_served(home or Home(), "a case") as registry:
+        enrol(registry)
+        return [live.status() for live in cases_on(registry, Party.ARBITER)]
+
+
+def hear(
+    case: str,
+    *,
+    suspect: stored.PathLike | None = None,
+    release: str | None = None,
+    exhibits: Sequence[stored.PathLike] = (),
+    period: int = DEFAULT_PERIOD,
+    home: Home | None = None,
+) -> Status:
+    """Take the arbiter's next step, whichever it is. Run it again whenever the move is yours.
+
+    At the first hearing: `release` is the URL of the respondent's own release, which attributes the suspect to them;
+    `suspect` is its file, if it was not relayed or you fetched it yourself; `period` is the seconds for each move.
+    `exhibits` are the files in which the two sides send their sealed models.
+    """
+    with working_on(home, case, Party.ARBITER) as live:
+        if suspect or release:
+            live.require_stage(Stage.OPENED)
+        if exhibits:
+            live.require_stage(Stage.SEALS_CALLED)
+        stage, deadline = live.case.stage, live.case.deadline
+        is_late = deadline is not None and live.registry.now() >= deadline
+        if stage is Stage.OPENED:
+            return freeze(live, Path(suspect) if suspect else None, release, period)
+        if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late)):
+            return live.status(f"still waiting for the sealed model of the {' and the '.join(missing)}")
+        if stage in AWAITED and is_late:
+            live.take(Default)
+        if live.case.stage is Stage.BEFORE_ARBITER:
+            return _proceed(live, bench_for(live))
+        return _hand_over_invitation(live) if stage is Stage.SERVED else live.status()
+
+
+def decide(case: str, *, output: stored.PathLike | None = None, home: Home | None = None) -> Status:
+    """Sign and log the verdict that the rules give, and write the case file, which holds opened probes."""
+    with working_on(home, case, Party.ARBITER) as live:
+        live.require_stage(Stage.BEFORE_ARBITER, Stage.DECIDED, Stage.CONTESTED)
+        path, record_path = stored.destination(output or f"{live.case.id[:SHORT_ID]}.case"), live.folder / "record.json"
+        if live.case.stage is Stage.BEFORE_ARBITER:
+            bench, service = bench_for(live), live.case.first(Serve)
+            if not isinstance(bench.ruling, Decision):
+                raise Refused("the case is not ready for a verdict", f"run `{live.status().next_command}`")
+            content, readers = encode(bench.complete_record()), [live.case.filing.encryption_key]
+            if service and bench.ruling.is_against_respondent:
+                readers.append(service.encryption_key)
+            durable.write(record_path, content)
+            enclose = [(content, key) for key in readers] if fits_the_relay(*[len(content)] * len(readers)) else []
+            live.take(Verdict, enclose, decision=bench.ruling, record=digest(content))
+        with stored.reading(record_path):
+            content = record_path.read_bytes()
+        return live.status(file=live.write_case_file(content, path))
+
+
+def dismiss(case: str, reason: str, *, home: Home | None = None) -> Status:
+    """End a case that cannot be heard, such as one whose suspect never comes. There is no verdict."""
+    with working_on(home, case, Party.ARBITER) as live:
+        live.require_stage(Stage.OPENED, Stage.BEFORE_ARBITER)
+        live.take(Dismiss, reason=printable(reason)[:MAX_REASON_LENGTH])
+        return live.status()
+
+
+def _proceed(live: LiveCase, bench: Bench) -> Status:
+    ruling = bench.ruling
+    if isinstance(ruling, Decision):
+        summary = f"the verdict will be {ruling.outcome}: {GROUNDS[ruling.ground]}"
+        return live.status(evidence_of(ruling), *bench.remarks, summary, move=DECIDE)
+    if ruling is Serve:
+        return _serve(live, bench)
+    if ruling is FreezeCounterClaim:
+        return freeze_counter_claim(live, bench)
+    live.take(ruling)
+    said = {
+        AskClaimant: "the claimant's run is not yet long enough, so you have asked for more",
+        AskRespondent: "the respondent's run is not yet long enough, so you have asked for more",
+        CallForSeals: "both marks are in the suspect; pass each side's file to `arbiter hear --exhibit` when it comes",
+    }
+    return live.status(*bench.remarks, said[ruling])
+
+
+def _serve(live: LiveCase, bench: Bench) -> Status:
+    claim, hearing, path = bench.record.claim, bench.hearings[Trial.CLAIM], live.folder / "invitation.json"
+    fresh = Invitation(live.registry.url or "", live.registry.about.key, live.case.id, Keys.generate().file)
+    stored.write(path, invitation := stored.read_if_present(path, Invitation) or fresh)
+    summons = Summons(
+        serial=bench.mark.drawn.serial.number,
+        claimant_name=claim.credentials.name,
+        respondent=claim.respondent or "",
+        suspect=claim.suspect,
+        fetched_from=bench.record.plan.fetched_from,
+        task=bench.mark.statement.task,
+        class_names=claim.holding.names,
+        bits=hearing.bits or 0,
+        threshold=hearing.threshold,
+    )
+    keys = Keys(invitation.keys)
+    live.take(
+        Serve, [(encode(summons), keys.encryption_key)], invitation=keys.public, encryption_key=keys.encryption_key
+    )
+    return _hand_over_invitation(live, f"the claimant calls the respondent {claim.respondent!r}")
+
+
+def _hand_over_invitation(live: LiveCase, *notes: str) -> Status:
+    path = Path(f"{live.case.id[:SHORT_ID]}.invitation").absolute()
+    stored.write(path, stored.read(live.folder / "invitation.json", Invitation))
+    how = (
+        "send this invitation to the respondent now, at an address that you found yourself, and to nobody else;"
+        f" they run `modeldeed dispute status {path.name}`"
+    )
+    return live.status(*notes, how, file=str(path))
+
+
+def _examine(live: LiveCase, exhibits: Sequence[stored.PathLike], is_late: bool) -> list[Party]:
+    """Take in exhibits, and freeze both once they are here or the time is up. Returns who is still awaited."""
+    if exhibits:
+        bench = bench_for(live)
+        assert bench.defence.counter_claim
+        for path in exhibits:
+            receive_exhibit(
+                live, Path(path), {Party.CLAIMANT: bench.mark, Party.RESPONDENT: bench.defence.counter_claim}
+            )
+    sides = {party: received(live, party) for party in (Party.CLAIMANT, Party.RESPONDENT)}
+    missing = [party for party, exhibit in sides.items() if exhibit is None]
+    if missing and not is_late:
+        return missing
+    examination = Examination(stored.new_salt(), *sides.values())
+    live.take(Examine, examination=live.keep(examination), complete=not missing)
+    return []

@@ -1,0 +1,123 @@
+"""Gathering a case's record from the relay and the arbiter's own folder, and running its models."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from modeldeed.connection import connect_to, known_url
+from modeldeed.docket import LiveCase
+from modeldeed.exhibits import sealed_model_folder
+from modeldeed_judge.bench import Bench
+from modeldeed_judge.claims import Admitted
+from modeldeed_judge.hearing import Respond
+from modeldeed_judge.pleas import ROW_DIGEST_BYTES, open_plea, row_digest
+from modeldeed_judge.record import Claim, Examination, Holding, Openings, Plan, Record, Response, Setup, Trial
+from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_marks.files import MAIN_FILE
+from modeldeed_marks.probes import Array
+from modeldeed_protocol.cases import Answer, Examine, Freeze, FreezeCounterClaim, Party, Step
+from modeldeed_protocol.encoding import Digest, Key, decode, digest
+from modeldeed_protocol.errors import Invalid, Refused
+from modeldeed_protocol.receipts import Notarised
+from modeldeed_protocol.registration import verify_draw
+from modeldeed_protocol.titles import holders
+
+_SEALED_MODEL_OF = {
+    Trial.CLAIMANT_OWN: Party.CLAIMANT,
+    Trial.RESPONDENT_IN_OTHER: Party.CLAIMANT,
+    Trial.RESPONDENT_OWN: Party.RESPONDENT,
+    Trial.CLAIMANT_IN_OTHER: Party.RESPONDENT,
+}
+
+
+def suspect_of(live: LiveCase) -> Path:
+    return live.folder / "suspect" / MAIN_FILE
+
+
+def claim_of(live: LiveCase) -> Claim:
+    content = _signed_for(live, live.case.filing, live.case.filing.claim)
+    if content is None:
+        raise Invalid("the claim does not decrypt to what was signed for")
+    return decode(content, Claim)
+
+
+def bench_for(live: LiveCase) -> Bench:
+    """Every probe is put to its model afresh, so nothing that an earlier hearing saw can be carried into this one."""
+    case, claim = live.case, claim_of(live)
+    freeze, answer = case.first(Freeze), case.first(Answer)
+    counter_freeze, examine = case.first(FreezeCounterClaim), case.first(Examine)
+    assert freeze
+    plan, plea = live.kept(freeze.plan, Plan), _signed_for(live, answer, answer.plea) if answer else None
+    record = Record(
+        steps=tuple(live.logged),
+        claim=claim,
+        plan=plan,
+        history=history_for(live, claim, plea, plan.trusted),
+        openings=_openings(live, Party.CLAIMANT),
+        plea=plea,
+        counter_plan=live.kept(counter_freeze.plan, Plan) if counter_freeze else None,
+        counter_openings=_openings(live, Party.RESPONDENT),
+        examination=live.kept(examine.examination, Examination) if examine else None,
+    )
+
+    def responder(trial: Trial, mark: Admitted, setup: Setup) -> Respond:
+        party = _SEALED_MODEL_OF.get(trial)
+        path = sealed_model_folder(live, party) / MAIN_FILE if party else suspect_of(live)
+        respond = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).respond
+        return _beyond(_training_rows(live, plea), respond) if trial is Trial.CLAIM_BEYOND_DATA else respond
+
+    return Bench(record, case, responder)
+
+
+def history_for(live: LiveCase, claim: Claim, plea: bytes | None, trusted: Collection[str]) -> tuple[Notarised, ...]:
+    """What the case's registry, and the trusted ones that drew its marks, hold on every key that it relies on."""
+    keys, registries = _holders_and_registry(claim.holding)
+    if claim.signed_release:
+        keys.append(claim.signed_release.timestamp.signed.signer)
+    with suppress(Invalid):
+        answer, own_keys = open_plea(plea, live.case)
+        keys += own_keys
+        if answer.counter_claim:
+            counter_keys, counter_registries = _holders_and_registry(answer.counter_claim)
+            keys, registries = keys + counter_keys, registries | counter_registries
+    found = live.registry.history(keys)
+    for key in sorted(registries & set(trusted) - {live.registry.about.key}):
+        if (url := known_url(live.home, key)) is None:
+            raise Refused(
+                f"you trust {key}, and must ask it whether a party's key was revoked, but have never reached it",
+                "run `MODELDEED_REGISTRY=URL modeldeed init` once with its address",
+            )
+        with connect_to(live.home, key, url) as registry:
+            found += registry.history(keys)
+    return tuple(found)
+
+
+def _holders_and_registry(holding: Holding) -> tuple[list[Key], set[str]]:
+    mark = verify_draw(holding.statement)
+    return holders(mark.statement.owner, holding.handovers, mark.digest), {mark.statement.registry}
+
+
+def _signed_for(live: LiveCase, step: Step, expected: Digest | None, number: int = 0) -> bytes | None:
+    with suppress(Invalid):
+        if digest(content := live.enclosure(step, number)) == expected:
+            return content
+    return None
+
+
+def _openings(live: LiveCase, party: Party) -> Openings:
+    return tuple(_signed_for(live, reveal, reveal.opening) for reveal in live.case.reveals(party))
+
+
+def _training_rows(live: LiveCase, plea: bytes | None) -> set[bytes]:
+    answer = live.case.first(Answer)
+    assert answer
+    rows = _signed_for(live, answer, open_plea(plea, live.case)[0].training_data, 1) or b""
+    return {rows[start : start + ROW_DIGEST_BYTES] for start in range(0, len(rows), ROW_DIGEST_BYTES)}
+
+
+def _beyond(rows: set[bytes], respond: Respond) -> Respond:
+    def respond_unless_taught(probe: Array) -> Response:
+        response = respond(probe)
+        return "trained on" if isinstance(response, int) and row_digest(probe, response) in rows else response
+
+    return respond_unless_taught

@@ -1,0 +1,46 @@
+"""What a side keeps of a case in its own home: which mark it brought, and its copy of the suspect."""
+
+from pathlib import Path
+
+from modeldeed import stored
+from modeldeed.docket import LiveCase
+from modeldeed.vault import StoredMark, Vault
+from modeldeed_marks.files import MAIN_FILE, copy_model
+from modeldeed_protocol.encoding import Id, Message
+from modeldeed_protocol.errors import NotFound
+from modeldeed_registry import durable
+
+BRIEF = "brief"
+
+
+class Brief(Message, frozen=True, tag="modeldeed/brief/v1"):
+    mark: Id
+    name: str
+    has_opponent: bool
+    """Whether another side may get the case file, and with it the probes."""
+
+
+def keep_brief(case_folder: Path, mark: StoredMark, suspect: Path | None, *, has_opponent: bool) -> None:
+    folder = case_folder / BRIEF
+    with durable.draft_folder(folder) as draft:
+        if suspect:
+            copy_model(suspect, draft / "suspect")
+        stored.write(draft / "brief.json", Brief(mark.statement.mark, mark.name, has_opponent))
+        if folder.exists():
+            mark.home.set_aside(folder)
+        durable.publish(draft, folder)
+
+
+def brief_of(live: LiveCase) -> tuple[Brief, StoredMark]:
+    brief = stored.read_if_present(live.folder / BRIEF / "brief.json", Brief)
+    if brief is None:
+        raise NotFound(f"your mark was brought to case {live.case.id} from another home", "go on from that home")
+    mark = Vault(live.home).open(brief.name)
+    if mark.statement.mark != brief.mark:
+        raise NotFound(f"{brief.name!r} is no longer the mark of this case", "put that mark back under its name")
+    return brief, mark
+
+
+def kept_suspect(case_folder: Path) -> Path | None:
+    path = case_folder / BRIEF / "suspect" / MAIN_FILE
+    return path if path.exists() else None

@@ -1,0 +1,133 @@
+"""The respondent's side: reading the summons, and answering it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from modeldeed import stored
+from modeldeed.datafiles import read_data
+from modeldeed.dispute.brief import keep_brief
+from modeldeed.docket import LiveCase, arbiters_encryption_key, fits_the_relay, working_on
+from modeldeed.holding import credentials_of, earlier_keys, holder_keys, holding_of, read_grant, rotations_to
+from modeldeed.home import Home, checked_key
+from modeldeed.identity import Letter
+from modeldeed.status import Status
+from modeldeed.vault import Vault
+from modeldeed_judge.claims import verify_stamp
+from modeldeed_judge.pleas import row_digest
+from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Stamp, Summons
+from modeldeed_marks.files import manifest_of
+from modeldeed_marks.suspects.responses import Classes
+from modeldeed_protocol.cases import Agreement, Answer, Party, Serve, Stage
+from modeldeed_protocol.encoding import decode, digest, encode
+from modeldeed_protocol.errors import BadInput
+
+
+def answer(
+    case: stored.PathLike,
+    *,
+    accept: bool = False,
+    deny: bool = False,
+    timestamp: stored.PathLike | None = None,
+    licence: stored.PathLike | None = None,
+    training_data: stored.PathLike | None = None,
+    counter_claim: str | None = None,
+    suspect: stored.PathLike | None = None,
+    remark: str = "",
+    home: Home | None = None,
+) -> Status:
+    """Give your one answer to a case, named by its invitation's file or its ID. Its parts can be combined.
+
+    `accept` or `deny` that the suspect is yours; show a `timestamp` of it, a `licence`, or `training_data` (.npz; only
+    digests of its rows leave); or `counter_claim` with a mark of yours, which `suspect` helps you open sparingly.
+    """
+    if accept and deny:
+        raise BadInput("an answer cannot both accept and deny that the suspect is yours", "choose one")
+    if len(remark) > MAX_REMARK_LENGTH:
+        raise BadInput(f"the remark has {len(remark)} characters", f"keep it to {MAX_REMARK_LENGTH}")
+    with working_on(home, case, Party.RESPONDENT) as live:
+        live.require_stage(Stage.SERVED)
+        if not any((accept, deny, timestamp, licence, training_data, counter_claim)):
+            raise BadInput(
+                "you answer once, and this answer says nothing",
+                "give --accept, --deny, --timestamp, --licence, --training-data or --counter-claim",
+            )
+        home, summons = live.home, _summons(live)
+        mark = Vault(home).open(counter_claim) if counter_claim else None
+        keys = holder_keys(mark) if mark else home.keys()
+        if mark and not mark.statement.is_drawn:
+            raise BadInput(
+                f"you chose the labels of {mark.name!r}, so it cannot carry a counter-claim", "answer without it"
+            )
+        if suspect and manifest_of(Path(suspect)) != summons.suspect:
+            raise BadInput(f"{suspect} is not the suspect of this case", "`dispute status` gives its digest")
+        stamp = stored.read_given(timestamp, Stamp, "a file from `modeldeed timestamp`") if timestamp else None
+        if stamp and verify_stamp(stamp) and stamp.manifest != summons.suspect:
+            raise BadInput(f"{timestamp} is of other files than the suspect", "`dispute status` gives its digest")
+        rows = _row_digests(Path(training_data), summons) if training_data else None
+        plea = Plea(
+            salt=stored.new_salt(),
+            filing=live.case.moves[0].digest,
+            credentials=credentials_of(home),
+            stance="accepts" if accept else "denies" if deny else None,
+            remark=remark,
+            rotations=rotations_to(home, keys.public),
+            timestamp=stamp,
+            licence=read_grant(licence, [keys.public, *earlier_keys(home, keys.public)]) if licence else None,
+            training_data=digest(rows) if rows else None,
+            counter_claim=holding_of(mark) if mark else None,
+        )
+        plaintexts = [encode(keys.sign(plea)), *([rows] if rows else [])]
+        if not fits_the_relay(*map(len, plaintexts)):
+            raise BadInput(
+                f"{training_data} has too many rows to relay", "give the part that came from outside sources"
+            )
+        if mark:
+            keep_brief(live.folder, mark, Path(suspect) if suspect else None, has_opponent=True)
+        to = arbiters_encryption_key(live.registry, live.case.arbiter)
+        live.take(Answer, [(plaintext, to) for plaintext in plaintexts], plea=digest(plaintexts[0]))
+        return live.status()
+
+
+def agree(*, arbiter: str, claimant: str, output: stored.PathLike, home: Home | None = None) -> Path:
+    """Consent to be a claimant's respondent before an arbiter whom the registry need not list."""
+    path = stored.destination(output)
+    stored.write(path, Letter((home or Home()).keys().sign(Agreement(checked_key(arbiter), checked_key(claimant)))))
+    return path
+
+
+def summons_notes(live: LiveCase) -> list[str]:
+    if live.role is not Party.RESPONDENT or live.case.stage is not Stage.SERVED:
+        return []
+    summons = _summons(live)
+    source = f", fetched from {summons.fetched_from}" if summons.fetched_from else ""
+    return [
+        f"the key {live.case.claimant}, calling itself {summons.claimant_name!r}, claims that a model of"
+        f" {summons.respondent!r} depends on its mark {summons.serial}",
+        f"the suspect has the SHA-256 {summons.suspect.files[0].sha256}{source}",
+        f"the arbiter {live.case.arbiter} found {summons.bits} bits of evidence, where {summons.threshold} are needed",
+        "`modeldeed dispute answer --help` lists your answers; you answer once, and silence admits nothing",
+    ]
+
+
+def _summons(live: LiveCase) -> Summons:
+    service = live.case.first(Serve)
+    assert service
+    return decode(live.enclosure(service), Summons)
+
+
+def _row_digests(path: Path, summons: Summons) -> bytes:
+    (inputs, labels), task = read_data(path), summons.task
+    if labels is None or labels.size != len(inputs) or inputs.shape[1:] != task.input_shape or not len(inputs):
+        raise BadInput(
+            f"{path} is not labelled inputs of shape {task.input_shape}", "give them as the model takes them"
+        )
+    if not np.can_cast(inputs.dtype, task.input_dtype, "same_kind"):
+        raise BadInput(
+            f"{path} holds {inputs.dtype} inputs, not {task.input_dtype}", "give them as the model takes them"
+        )
+    indexes = list(map(Classes(task.classes, summons.class_names).index_of, labels.ravel().tolist()))
+    if None in indexes:
+        raise BadInput(f"label {indexes.index(None)} in {path} is not a class", f"number them 0 to {task.classes - 1}")
+    rows = zip(inputs.astype(task.input_dtype), indexes, strict=True)
+    return b"".join(sorted({row_digest(row, index or 0) for row, index in rows}))

@@ -1,0 +1,157 @@
+"""Opening probes: to an arbiter, or to everyone. And handing over a sealed model for examination."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from modeldeed import stored
+from modeldeed.dispute.brief import brief_of, kept_suspect
+from modeldeed.docket import LiveCase, arbiters_encryption_key, working_on
+from modeldeed.exhibits import write_exhibit
+from modeldeed.holding import holding_of
+from modeldeed.home import Home
+from modeldeed.runs import best_run, fresh_run
+from modeldeed.spending import Span, cases_left
+from modeldeed.status import RECEIVE, SHORT_ID, Status
+from modeldeed.vault import StoredMark, Vault
+from modeldeed_judge.hearing import MAX_RUN
+from modeldeed_judge.record import PublishedRun
+from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_marks.files import manifest_of
+from modeldeed_protocol.cases import MAX_PARTS, Freeze, FreezeCounterClaim, Party, Reveal, Stage
+from modeldeed_protocol.encoding import Count, Message, digest, encode
+from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
+from modeldeed_protocol.statements import Manifest
+from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES
+
+SHORT_RUN = 32
+"""What is opened where the evidence cannot say how much is needed: for a losing claim, or owner-chosen labels."""
+LIMIT_FACTOR = 6
+"""However often the arbiter asks for more, a side rests at this many times what its rehearsal needed."""
+
+
+class ConsentNeeded(Refused):
+    """Real inputs, or blends of them, would go to someone else."""
+
+    def __init__(self, cause: str, hint: str = "allow it with --share, or share=True") -> None:
+        super().__init__(cause, hint)
+
+
+class ChosenRun(Message, frozen=True, tag="modeldeed/chosen-run/v1"):
+    layer: Count
+    goal: Count
+    """Where the rehearsal says that the run can stop."""
+    limit: Count
+    cuts: tuple[Count, ...]
+    """Where each part starts, and where the last one stops."""
+
+
+def reveal(
+    case: stored.PathLike, *, public: stored.PathLike | None = None, share: bool = False, home: Home | None = None
+) -> Status:
+    """Open the fewest probes that will do, to the arbiter alone. Probes made from real inputs need `share`.
+
+    With `public`, the run is also written to that file, with which anyone can test the suspect.
+    """
+    with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
+        is_claimant = live.role is Party.CLAIMANT
+        live.require_stage(Stage.CLAIMANT_TO_REVEAL if is_claimant else Stage.RESPONDENT_TO_REVEAL)
+        (brief, mark), suspect, target = (
+            brief_of(live),
+            kept_suspect(live.folder),
+            stored.destination(public) if public else None,
+        )
+        if target and not suspect:
+            raise BadInput("a published run names its suspect, and you gave none", "reveal it to the arbiter alone")
+        freeze = live.case.first(Freeze) if is_claimant else live.case.first(FreezeCounterClaim)
+        assert freeze
+        run, start, stop = _next_part(live, mark, suspect, freeze.threshold)
+        audience = (
+            "everyone" if target else "the arbiter and perhaps the other side" if brief.has_opponent else "the arbiter"
+        )
+        first = run.cuts[0] if target else start
+        _spend(
+            mark, Span(run.layer, first, stop, "exposed" if target or brief.has_opponent else "shown"), audience, share
+        )
+        stored.write(live.folder / "run.json", run)
+        opening = encode(mark.layer(run.layer).opening(run.layer, start, stop))
+        last = stop == run.limit or len(run.cuts) > MAX_PARTS
+        to = arbiters_encryption_key(live.registry, live.case.arbiter)
+        live.take(Reveal, [(opening, to)], opening=digest(opening), last=last, public=bool(target))
+        if target and suspect:
+            _write_published(mark, manifest_of(suspect), run.layer, first, stop, target)
+        left = cases_left(mark.spent(), mark.statement, freeze.threshold)
+        note = f"opened {stop - start} probes to {audience}; the mark can carry about {left} more cases"
+        return live.status(note, file=str(target) if target else None)
+
+
+def publish(
+    name: str, suspect: stored.PathLike, *, output: stored.PathLike, share: bool = False, home: Home | None = None
+) -> int:
+    """Write a run with which anyone can test `suspect`, with no case. Returns how many probes that exposes."""
+    mark, path, target = Vault(home).open(name), Path(suspect), stored.destination(output)
+    holding_of(mark)
+    model = FrozenSuspect(path, mark.statement.task, mark.class_names)
+    # Readers who do not trust the registry need the higher threshold.
+    trial = best_run(mark, model.classify, UNTRUSTED_THRESHOLD)
+    if not (mark.statement.is_drawn and trial.run.peak.reaches(mark.threshold)):
+        raise Refused(
+            f"no run of {name!r} reaches {mark.threshold} bits in {path}", "publishing would only expose probes"
+        )
+    stop = trial.start + trial.run.peak.opened
+    _spend(mark, Span(trial.layer, trial.start, stop, "exposed"), "everyone", share)
+    _write_published(mark, model.setup.files, trial.layer, trial.start, stop, target)
+    return stop - trial.start
+
+
+def exhibit(
+    case: stored.PathLike, *, output: stored.PathLike | None = None, share: bool = False, home: Home | None = None
+) -> Status:
+    """Write your sealed model and calibration set, encrypted to the arbiter, as a file for you to send them."""
+    with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
+        live.require_stage(Stage.SEALS_CALLED)
+        mark, path = brief_of(live)[1], stored.destination(output or f"{live.case.id[:SHORT_ID]}-{live.role}.exhibit")
+        if mark.record.calibration and not share:
+            raise ConsentNeeded(
+                "this would give the arbiter your sealed model, and your calibration set of real inputs"
+            )
+        write_exhibit(live, mark, path)
+        return live.status("send this file to the arbiter before the deadline", move=RECEIVE, file=str(path))
+
+
+def _next_part(live: LiveCase, mark: StoredMark, suspect: Path | None, threshold: int) -> tuple[ChosenRun, int, int]:
+    parts = len(live.case.reveals(live.role))
+    run = stored.read(live.folder / "run.json", ChosenRun) if parts else _rehearse(mark, suspect, threshold)
+    start = run.cuts[parts]
+    # Base64 and the proof take less than as much again as the probe itself, plus a kilobyte or two.
+    room = max(1, MAX_ENCLOSURE_BYTES // (2 * mark.layer(run.layer).probes.inputs[0].nbytes + 2048))
+    wanted = run.goal if start < run.goal else start + max(1, (start - run.cuts[0]) // 2)
+    stop = min(wanted, start + room, run.limit)
+    return replace(run, cuts=(*run.cuts[: parts + 1], stop)), start, stop
+
+
+def _rehearse(mark: StoredMark, suspect: Path | None, threshold: int) -> ChosenRun:
+    """Run the suspect as the arbiter will, to learn which run gets there and how short it can be."""
+    statement = mark.statement
+    layer, length, factor = 0, SHORT_RUN, 1
+    if statement.is_drawn and not suspect:
+        length, factor = fewest_probes(statement.layers[0].outcomes, threshold, statement.size), 2 * LIMIT_FACTOR
+    start = fresh_run(mark, layer, length * factor).start
+    if statement.is_drawn and suspect:
+        trial = best_run(mark, FrozenSuspect(suspect, statement.task, mark.class_names).classify, threshold)
+        if trial.run.end.reaches(threshold):
+            layer, start, length, factor = trial.layer, trial.start, trial.run.end.opened, LIMIT_FACTOR
+    end = min(statement.layers[layer].size, start + MAX_RUN)
+    return ChosenRun(layer, min(start + length, end), min(start + length * factor, end), (start,))
+
+
+def _spend(mark: StoredMark, span: Span, audience: str, share: bool) -> None:
+    if mark.layer(span.layer).probes.reveals_data and not share:
+        count = span.stop - span.start
+        raise ConsentNeeded(f"this would show {audience} {count} probes, each a blend of two of your real inputs")
+    mark.spend(span)
+
+
+def _write_published(mark: StoredMark, suspect: Manifest, layer: int, start: int, stop: int, path: Path) -> None:
+    stored.write(path, PublishedRun(holding_of(mark), suspect, encode(mark.layer(layer).opening(layer, start, stop))))

@@ -1,0 +1,177 @@
+"""Deciding a case from its record. The arbiter and the auditor run this same code."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeAlias, cast
+
+from msgspec.structs import replace
+
+from modeldeed_judge.ambiguity import Side, resolve
+from modeldeed_judge.claims import Admitted, admit, is_sealed_before, require_licensed
+from modeldeed_judge.consistency import place_of, require_consistent
+from modeldeed_judge.hearing import Hearing, Respond, hear
+from modeldeed_judge.pleas import defence_in
+from modeldeed_judge.record import Exhibit, Record, Setup, Trial
+from modeldeed_marks.suspects.responses import performs_task
+from modeldeed_protocol.cases import (
+    AskClaimant,
+    AskRespondent,
+    CallForSeals,
+    Case,
+    FreezeCounterClaim,
+    Open,
+    Party,
+    Serve,
+    Step,
+)
+from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome, Threshold
+from modeldeed_protocol.encoding import salted_digest
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.titles import History
+
+Responder: TypeAlias = Callable[[Trial, Admitted, Setup], Respond]
+"""Gives the responses of the model that a setup names, to the probes of a mark."""
+
+_RESPONDENTS_TRIALS = (Trial.COUNTER_CLAIM, Trial.RESPONDENT_OWN, Trial.RESPONDENT_IN_OTHER)
+
+
+class _Needs(Exception):
+    def __init__(self, step: type[Step]) -> None:
+        self.step = step
+
+
+class Bench:
+    def __init__(
+        self, record: Record, case: Case, responder: Responder, trusted: Collection[str] | None = None
+    ) -> None:
+        """`trusted` narrows the arbiter's trust to what an auditor shares of it."""
+        require_consistent(record, case)
+        self.record, self.case, self._responder = record, case, responder
+        shared = [key for key in record.plan.trusted if trusted is None or key in trusted]
+        self.history = History(record.history, shared)
+        self.mark = admit(record.claim.holding, self.history, case.claimant, place_of(Open, record.steps, case))
+        self.defence = defence_in(record, case, self.mark, self.history)
+        self.hearings: dict[Trial, Hearing] = {}
+        self.sides: dict[Party, Side] = {}
+        self.ruling: Decision | type[Step]
+        """The decision, or the step that the arbiter must take first."""
+        try:
+            self.ruling = self._decision(*self._rule())
+        except _Needs as need:
+            self.ruling = need.step
+
+    @property
+    def remarks(self) -> list[str]:
+        heard = [f"{trial}: {remark}" for trial, hearing in self.hearings.items() for remark in hearing.remarks]
+        return [*heard, *self.defence.remarks]
+
+    def complete_record(self) -> Record:
+        """The record, with the responses that this hearing got."""
+        return replace(self.record, responses={trial: hearing.responses for trial, hearing in self.hearings.items()})
+
+    def threshold(self, mark: Admitted, trusted: Collection[str]) -> Threshold:
+        return cast(Threshold, threshold_for(registry_is_independent=mark.statement.registry in trusted))
+
+    def _rule(self) -> tuple[Outcome, Ground]:
+        record, defence = self.record, self.defence
+        if not self._passes(Trial.CLAIM, self.mark, record.plan.setup):
+            if not self.mark.statement.is_drawn and self.hearings[Trial.CLAIM].run.end.is_indicative:
+                return Outcome.INDICATIVE, Ground.CHOSEN_LABELS
+            return Outcome.NOT_SHOWN, Ground.TOO_LITTLE_EVIDENCE
+        if record.claim.respondent and not self.case.first(Serve):
+            raise _Needs(Serve)
+        if defence.is_cleared:
+            return Outcome.CLEARED, Ground.EARLIER_TIMESTAMP
+        if defence.is_licensed:
+            return Outcome.LICENSED, Ground.LICENCE
+        if defence.plea and defence.plea.training_data:
+            if any(reveal.public for reveal in self.case.reveals(Party.CLAIMANT)):
+                defence.remarks.append("the training data does not count: anyone could copy a published run into it")
+            elif not self._passes(Trial.CLAIM_BEYOND_DATA, self.mark, record.plan.setup):
+                return Outcome.UNDECIDED, Ground.TRAINING_DATA
+        if defence.counter_claim:
+            return self._rule_on_counter_claim(defence.counter_claim)
+        return Outcome.UPHELD, Ground.EVIDENCE
+
+    def _rule_on_counter_claim(self, counter: Admitted) -> tuple[Outcome, Ground]:
+        record = self.record
+        if record.counter_plan is None:
+            raise _Needs(FreezeCounterClaim)
+        if not self._passes(Trial.COUNTER_CLAIM, counter, record.counter_plan.setup):
+            return Outcome.UPHELD, Ground.COUNTER_CLAIM_NOT_SHOWN
+        if record.examination is None:
+            raise _Needs(CallForSeals)
+        ours = self._matching(record.examination.claimant, self.mark, Party.CLAIMANT)
+        theirs = self._matching(record.examination.respondent, counter, Party.RESPONDENT)
+        # The respondent's tests come first, so that a hollow counter-claim costs the claimant no probes.
+        respondent = self.sides[Party.RESPONDENT] = Side(
+            carries_own_mark=self._passes(Trial.RESPONDENT_OWN, counter, theirs.for_own_mark if theirs else None),
+            performs_task=_performs_task(theirs, counter),
+            found_in_other=not self._builds_on(counter)
+            and self._passes(Trial.RESPONDENT_IN_OTHER, counter, ours.for_other_mark if ours and theirs else None),
+            sealed_first=is_sealed_before(counter, self.mark, self.history),
+        )
+        performs = _performs_task(ours, self.mark)
+        claimant = self.sides[Party.CLAIMANT] = Side(
+            carries_own_mark=self._passes(Trial.CLAIMANT_OWN, self.mark, ours.for_own_mark if ours else None),
+            performs_task=performs,
+            found_in_other=(respondent.is_eligible or not performs)
+            and self._passes(Trial.CLAIMANT_IN_OTHER, self.mark, theirs.for_other_mark if ours and theirs else None),
+            sealed_first=is_sealed_before(self.mark, counter, self.history),
+        )
+        return resolve(claimant, respondent, is_attributed=self.defence.attribution is not Attribution.NONE)
+
+    def _passes(self, trial: Trial, mark: Admitted, setup: Setup | None) -> bool:
+        """Asks for more probes while the answer is open."""
+        if setup is None or setup.calling is None:
+            return False
+        party = Party.RESPONDENT if trial in _RESPONDENTS_TRIALS else Party.CLAIMANT
+        parts = self.record.openings if party is Party.CLAIMANT else self.record.counter_openings
+        frozen = self.threshold(mark, self.record.plan.trusted)
+        hearing = self.hearings[trial] = hear(mark.drawn, parts, self._responder(trial, mark, setup), frozen)
+        if not (hearing.reaches(frozen) or hearing.cannot_continue or self.case.has_rested(party)):
+            raise _Needs(AskClaimant if party is Party.CLAIMANT else AskRespondent)
+        return hearing.reaches(self.threshold(mark, self.history.trusted))
+
+    def _matching(self, exhibit: Exhibit | None, mark: Admitted, party: Party) -> Exhibit | None:
+        if exhibit and mark.sealed.seal.model == exhibit.for_own_mark.files.commitment(exhibit.seal_salt):
+            return exhibit
+        self.defence.remarks.append(f"no model that matches the {party}'s seal reached the arbiter in time")
+        return None
+
+    def _builds_on(self, counter: Admitted) -> bool:
+        """Whether the claimant's model carries the respondent's mark with their leave."""
+        if grant := self.mark.holding.parent:
+            with suppress(Invalid):
+                require_licensed(grant, counter, self.mark.holders, self.history)
+                self.defence.remarks.append("the claimant's model builds on the respondent's mark under a licence")
+                return True
+        return False
+
+    def _decision(self, outcome: Outcome, ground: Ground) -> Decision:
+        hearing = self.hearings[Trial.CLAIM]
+        return Decision(
+            outcome=outcome,
+            ground=ground,
+            attribution=self.defence.attribution,
+            claimant=self.case.claimant,
+            respondent=self.defence.attributed_to,
+            serial=self.mark.drawn.serial.number,
+            threshold=self.threshold(self.mark, self.history.trusted),
+            bits=hearing.bits,
+            opened=hearing.run.end.opened,
+            matched=hearing.run.end.matched,
+        )
+
+
+def _performs_task(exhibit: Exhibit | None, mark: Admitted) -> bool:
+    """Measured on the committed calibration set. A mark without one need only run on its task."""
+    if exhibit is None or mark.statement.calibration is None:
+        return exhibit is not None
+    shown = exhibit.calibration
+    return (
+        shown is not None
+        and salted_digest(shown.salt, bytes.fromhex(shown.digest)) == mark.statement.calibration
+        and performs_task(shown.correct / max(shown.total, 1), mark.statement.task.classes)
+    )

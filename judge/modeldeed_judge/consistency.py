@@ -1,0 +1,61 @@
+"""Whether a record holds what the case's signed steps committed to, and nothing else."""
+
+from collections.abc import Sequence
+
+from modeldeed_judge.record import Openings, Record
+from modeldeed_protocol.cases import Answer, Case, Examine, Freeze, FreezeCounterClaim, Party, Reveal, Step
+from modeldeed_protocol.checkpoints import LogKey
+from modeldeed_protocol.encoding import Digest, Message, digest, encode
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.receipts import Place, Receipted
+
+
+def logged_case(steps: Sequence[Receipted], registry: LogKey) -> Case:
+    """The case that these steps make, if this registry is its own and logged them in this order."""
+    logged = [step.receipt.verify(registry, step.signed) for step in steps]
+    case = Case.of((step.signed, found.entry.time) for step, found in zip(steps, logged, strict=True))
+    places = [found.index for found in logged]
+    if case.filing.registry != str(registry) or places != sorted(set(places)):
+        raise Invalid(f"the steps of case {case.id} were not logged in their order by its registry")
+    return case
+
+
+def place_of(kind: type[Step], steps: Sequence[Receipted], case: Case) -> Place:
+    number, move = next((number, move) for number, move in enumerate(case.moves) if isinstance(move.step, kind))
+    return Place(case.filing.registry, steps[number].receipt.index, move.time)
+
+
+def require_consistent(record: Record, case: Case) -> None:
+    freeze, counter_freeze = case.first(Freeze), case.first(FreezeCounterClaim)
+    answer, examine, examination = case.first(Answer), case.first(Examine), record.examination
+    _require("claim", record.claim, case.filing.claim)
+    _require("plan", record.plan, freeze.plan if freeze else None)
+    _require("plan for the counter-claim", record.counter_plan, counter_freeze.plan if counter_freeze else None)
+    _require("examination", examination, examine.examination if examine else None)
+    if record.plea is not None and digest(record.plea) != (answer and answer.plea):
+        raise Invalid("the plea is not the one that was signed for")
+    _require_openings(record.openings, case.reveals(Party.CLAIMANT))
+    _require_openings(record.counter_openings, case.reveals(Party.RESPONDENT))
+    if record.plan.setup.calling is None:
+        raise Invalid("the suspect was frozen with no way to run it")
+    if any(plan.setup.files != record.claim.suspect for plan in (record.plan, record.counter_plan) if plan):
+        raise Invalid("the frozen suspect is not the one that was claimed")
+    if examine and examination:
+        exhibits = [exhibit for exhibit in (examination.claimant, examination.respondent) if exhibit]
+        if examine.complete != (len(exhibits) == 2):
+            raise Invalid("a sealed model was left out before its deadline")
+        if any(exhibit.for_own_mark.files != exhibit.for_other_mark.files for exhibit in exhibits):
+            raise Invalid("the two marks were tested on different sealed models")
+
+
+def _require(what: str, message: Message | None, signed_for: Digest | None) -> None:
+    if (digest(encode(message)) if message else None) != signed_for:
+        raise Invalid(f"the {what} is not the one that was signed for")
+
+
+def _require_openings(openings: Openings, reveals: Sequence[Reveal]) -> None:
+    if len(openings) != len(reveals) or any(
+        content is not None and digest(content) != reveal.opening
+        for content, reveal in zip(openings, reveals, strict=True)
+    ):
+        raise Invalid("the openings are not those that were signed for")

@@ -1,0 +1,144 @@
+"""The respondent's answer: which of its parts hold, and whose the suspect is."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from modeldeed_judge.claims import Admitted, admit, require_licensed, verify_stamp
+from modeldeed_judge.consistency import place_of
+from modeldeed_judge.record import Claim, Holding, Plea, Record, Stamp
+from modeldeed_marks.probes import Array
+from modeldeed_protocol.cases import Answer, Case, Serve
+from modeldeed_protocol.decisions import Attribution
+from modeldeed_protocol.encoding import Key, decode, frame, uint64
+from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.notices import open_handover
+from modeldeed_protocol.registration import open_statement
+from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.titles import History
+
+ROW_DIGEST_BYTES = 16
+
+
+@dataclass
+class Defence:
+    """What the respondent's side of the case comes to. A part that does not hold is remarked on, and set aside."""
+
+    plea: Plea | None = None
+    keys: list[Key] = field(default_factory=list)
+    """The respondent's own keys, the present one last."""
+    attribution: Attribution = Attribution.NONE
+    attributed_to: str | None = None
+    is_cleared: bool = False
+    is_licensed: bool = False
+    counter_claim: Admitted | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def considering(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Invalid as error:
+            self.remarks.append(f"{what} does not count: {error.cause}")
+
+
+def row_digest(row: Array, label: int) -> bytes:
+    """Shows that a respondent holds a labelled input, without giving it to the arbiter."""
+    content = row.astype(row.dtype.newbyteorder("<")).tobytes()
+    return hashlib.sha256(frame(b"modeldeed/row/v1", content, uint64(label))).digest()[:ROW_DIGEST_BYTES]
+
+
+def open_plea(content: bytes | None, case: Case) -> tuple[Plea, list[Key]]:
+    """The plea, and the keys that its signer has had. It is for the caller to check that they were not stolen."""
+    signed = decode(content or b"", Signed)
+    plea = signed.open(Plea)
+    if plea.filing != case.moves[0].digest:
+        raise Invalid("it was made for another case")
+    return plea, [*(open_handover(rotation)[0] for rotation in plea.rotations), signed.signer]
+
+
+def defence_in(record: Record, case: Case, mark: Admitted, history: History) -> Defence:
+    defence = Defence()
+    if not case.first(Serve):
+        return defence
+    if case.first(Answer):
+        with defence.considering("the respondent's answer"):
+            plea, keys = open_plea(record.plea, case)
+            if history.title(keys[0], plea.rotations, place_of(Answer, record.steps, case)) != keys:
+                raise Invalid("its rotations do not lead to its signer")
+            defence.plea, defence.keys = plea, keys
+    else:
+        defence.remarks.append("the respondent did not answer in time; their silence is no evidence")
+    _attribute(defence, record, case, mark, history)
+    if plea_made := defence.plea:
+        _consider(defence, plea_made, record.claim, mark, history)
+        if plea_made.counter_claim:
+            with defence.considering("the counter-claim"):
+                defence.counter_claim = _admit_counter_claim(plea_made.counter_claim, defence, record, case, history)
+    return defence
+
+
+def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, history: History) -> None:
+    claim, plea, signers = record.claim, defence.plea, []
+    if claim.signed_release:
+        with defence.considering("the signed release"):
+            signers.append(_signer_of_suspect(claim.signed_release, claim, history))
+    if plea and (plea.stance == "accepts" or _shows_own_stamp_of_suspect(plea, defence.keys, claim)):
+        signers.append(defence.keys[-1])
+    # A party's own mark in their own model is no evidence against anyone.
+    signers = [key for key in signers if key not in mark.holders]
+    if agreement := case.filing.agreement:
+        # An arbiter whom the registry does not list has a say only over the one who agreed to them.
+        is_party = agreement.signer in defence.keys
+        signers = [key for key in signers if key == agreement.signer or (is_party and key in defence.keys)]
+    if signers:
+        defence.attribution, defence.attributed_to = Attribution.SIGNED, signers[0]
+    elif record.plan.fetched_from and (not agreement or agreement.signer in defence.keys):
+        defence.attribution, defence.attributed_to = Attribution.FETCHED, record.plan.fetched_from
+    if plea and plea.stance == "denies":
+        effect = ", which overrides nothing" if defence.attributed_to else ""
+        defence.remarks.append(f"the respondent denies that the suspect is theirs{effect}")
+
+
+def _signer_of_suspect(stamp: Stamp, claim: Claim, history: History) -> Key:
+    place, signer = verify_stamp(stamp), stamp.timestamp.signed.signer
+    if stamp.manifest != claim.suspect:
+        raise Invalid("it is of other files than the suspect")
+    if not history.had_authority(signer, [place]):
+        raise Invalid("it was not logged before its key was revoked or rotated")
+    return signer
+
+
+def _shows_own_stamp_of_suspect(plea: Plea, keys: list[Key], claim: Claim) -> bool:
+    stamp = plea.timestamp
+    return stamp is not None and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
+
+
+def _consider(defence: Defence, plea: Plea, claim: Claim, mark: Admitted, history: History) -> None:
+    if plea.timestamp:
+        with defence.considering("the respondent's timestamp"):
+            place, draw = verify_stamp(plea.timestamp), mark.drawn.place
+            if plea.timestamp.manifest != claim.suspect:
+                raise Invalid("it is of other files than the suspect")
+            if place.registry != draw.registry or draw.registry not in history.trusted:
+                raise Invalid("it is not in one trusted log with the draw")
+            if place.index > draw.index:
+                raise Invalid("it was logged after the draw")
+            defence.is_cleared = True
+    if grant := plea.licence or (plea.counter_claim and plea.counter_claim.parent):
+        with defence.considering("the respondent's licence"):
+            require_licensed(grant, mark, defence.keys, history)
+            if defence.attribution is Attribution.SIGNED and defence.attributed_to not in defence.keys:
+                raise Invalid("its holder is not the one who signed for the suspect")
+            defence.is_licensed = True
+
+
+def _admit_counter_claim(holding: Holding, defence: Defence, record: Record, case: Case, history: History) -> Admitted:
+    statement = open_statement(holding.statement.signed)
+    if not statement.is_drawn:
+        raise Invalid("its labels were chosen by its owner")
+    # By what the arbiter knew, so that a later version replays the case as it was heard.
+    if any(layer.reading not in record.plan.readings for layer in statement.layers):
+        raise Invalid("the arbiter did not know its reading")
+    return admit(holding, history, defence.keys[-1], place_of(Answer, record.steps, case))

@@ -1,0 +1,50 @@
+"""Testing a suspect against a run that its owner has published. No arbiter's word is involved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from modeldeed_judge.appraisal import Reader
+from modeldeed_judge.claims import admit
+from modeldeed_judge.hearing import hear
+from modeldeed_judge.record import PublishedRun
+from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_protocol.encoding import Key
+from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.titles import History
+
+
+@dataclass(frozen=True)
+class PublicFinding:
+    present: bool
+    bits: int | None
+    threshold: int
+    opened: int
+    matched: int
+    serial: str
+    owner: Key
+    registry: str
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.present
+
+
+def check_published(run: PublishedRun, suspect: Path, reader: Reader) -> PublicFinding:
+    mark = admit(run.holding, History((), ()))
+    model = FrozenSuspect(suspect, mark.statement.task, run.holding.names)
+    threshold = threshold_for(registry_is_independent=mark.statement.registry in reader.registries)
+    hearing = hear(mark.drawn, [run.opening], model.respond, threshold)
+    notes = hearing.remarks
+    if model.setup.files != run.suspect:
+        notes.append("the run was published about other files, and anyone could have trained this model on it since")
+    return PublicFinding(
+        present=hearing.reaches(threshold),
+        bits=hearing.bits,
+        threshold=threshold,
+        opened=hearing.run.end.opened,
+        matched=hearing.run.end.matched,
+        serial=mark.drawn.serial.number,
+        owner=mark.holders[-1],
+        registry=mark.statement.registry,
+        notes=tuple(notes),
+    )
