@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from modeldeed_marks.probes import Array
-from modeldeed_marks.training.isolation import clone
+from modeldeed_marks.training.isolation import clone, suited_threads
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.running import device_of, precision_of
 from modeldeed_protocol.errors import BadInput
@@ -55,7 +55,7 @@ def fine_tune(
     batches = math.ceil(len(x) / BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=epochs * batches)
     tuned.train()
-    with torch.enable_grad():
+    with torch.enable_grad(), suited_threads(tuned):
         for _ in range(epochs):
             for rows in torch.randperm(len(x)).tensor_split(batches):
                 loss = functional.cross_entropy(head.logits(tuned, x[rows].to(device)), y[rows].long().to(device))

@@ -162,3 +162,12 @@ def test_the_command_takes_a_factory_shows_progress_and_resumes_after_a_kill():
     result = run_json(*command)
     assert (begun["stage"], result["serial"], result["cost"]["measure"]) == ("drawn", begun["serial"], "disagreement")
     run("check", "digits", "marked.onnx")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_model_on_a_gpu_is_marked_there_and_loads_on_the_cpu():
+    deed = modeldeed.protect(copy.deepcopy(base()).cuda(), DATA, name="digits")
+    loaded = modeldeed.load("digits").model
+    assert [next(model.parameters()).device.type for model in (deed.model, loaded)] == ["cuda", "cpu"]
+    for suspect in (deed.model, loaded, deed.export("marked.onnx")):
+        assert modeldeed.check("digits", suspect).reaches_threshold

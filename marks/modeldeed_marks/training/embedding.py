@@ -14,7 +14,7 @@ from modeldeed_marks.schemes import SCHEMES
 from modeldeed_marks.training.batchnorm import refresh_statistics
 from modeldeed_marks.training.cost import Cost, measure_cost
 from modeldeed_marks.training.distilling import distil
-from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness
+from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, suited_threads
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.subject import Subject
 from modeldeed_protocol.errors import BadInput, Refused
@@ -61,7 +61,7 @@ def embed(
     start, recipe = subject.model, Recipe.first(subject, sum(map(len, layers)))
     tried: list[tuple[Cost, Strength]] = []
     best: tuple[float, Embedded] | None = None
-    with fixed_randomness(), torch.inference_mode(False), torch.enable_grad():
+    with fixed_randomness(), suited_threads(start), torch.inference_mode(False), torch.enable_grad():
         for done in range(ROUNDS):
             stage = f"embedding, round {done + 1}" if done else "embedding"
             student = distil(start, subject, layers, answers, recipe, dice, partial(progress, stage))

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+SMALL_MODEL_WEIGHTS = 200_000
+
 
 def clone(model: nn.Module) -> nn.Module:
     # Pruning masks and weight norm leave computed tensors on a module, which deepcopy refuses.
@@ -52,6 +54,18 @@ def fixed_randomness() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def suited_threads(model: nn.Module) -> Iterator[None]:
+    """One thread for a small model. More gain nothing, and on a busy machine they spin and take ten times as long."""
+    threads = torch.get_num_threads()
+    try:
+        if sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL_WEIGHTS:
+            torch.set_num_threads(1)
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
