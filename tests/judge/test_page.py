@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec import structs
 from playwright.sync_api import sync_playwright
 
 import modeldeed
@@ -23,9 +24,10 @@ from modeldeed_judge.record import CaseFile
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_judge.wording import GROUNDS
 from modeldeed_protocol.commitments import Opening
-from modeldeed_protocol.decisions import Ground, Outcome
+from modeldeed_protocol.decisions import Attribution, Ground, Outcome
 from modeldeed_protocol.encoding import decode
 from modeldeed_protocol.evidence import Result, weigh
+from modeldeed_protocol.statements import ModelFile
 from support.cases import decided, frozen, party
 from support.models import innocent_model, lookup_model, random_probes, spoiled
 
@@ -77,6 +79,10 @@ def replayed_and_audited(court):
     return replayed, appraise(replayed, Reader([court.registry.key]))
 
 
+def deciding(replayed, **changes):
+    return replace(replayed, decision=structs.replace(replayed.decision, **changes))
+
+
 def written(replayed, audit, public=False):
     Path("page.html").write_text(render(replayed, audit, public=public), encoding="utf-8")
     return "page.html"
@@ -86,16 +92,14 @@ def test_an_upheld_claim_tells_the_whole_story(court, claimant, respondent, make
     claimant.init("Owner")
     deed, _ = make_mark()
     suspect = lookup_model(Path("suspect.onnx"), deed.probes, spoiled(deed.labels, 5))
-    case = frozen(court, suspect, respondent="Rival Ltd")
+    case = frozen(court, suspect, respondent="Rival")
     verdict = decided(court, case, respondent=respondent, accept=True, remark="We bought it from a contractor.")
     claimant.trust("arbiter", court.key)
     audit = write_pages(suspect=suspect)
     tab = visit("private.html")
     assert tab.inner_text("h1") == "The claim is upheld" and "follows from its case file" in tab.inner_text(".audit")
     claim = tab.inner_text("#claim")
-    assert all(
-        fact in claim for fact in (deed.serial, audit.suspect[0].name, audit.suspect[0].sha256, verdict.respondent)
-    )
+    assert all(fact in claim for fact in (deed.serial, audit.suspect[0].sha256, verdict.respondent))
     assert claim.count("Name not verified") == 2 and "certified" not in claim
     assert "They accept" in tab.inner_text("#answer") and "contractor" in tab.inner_text("blockquote")
     assert tab.locator(".plot .match").count() == verdict.matched
@@ -115,7 +119,7 @@ def test_the_public_page_holds_no_secret(court, claimant, respondent, make_mark)
     audit = write_pages()
     replayed, _ = replayed_and_audited(court)
     record, page = replayed.bench.record, Path("public.html").read_text(encoding="utf-8")
-    private = ["Sorry", "Accused Ltd", audit.suspect[0].name, audit.suspect[0].sha256]
+    private = ["Sorry", "Accused Ltd", f"{audit.suspect[0].size:,} bytes", audit.suspect[0].sha256]
     assert all(text in Path("private.html").read_text(encoding="utf-8") for text in private)
     salts = [opened.salt for opened in decode(record.openings[0], Opening).probes]
     assert not any(text in page for text in (*private, *(b64encode(salt).decode() for salt in salts)))
@@ -172,6 +176,7 @@ def test_an_unrelated_model_is_not_shown(court, claimant, make_mark, visit):
     write_pages()
     tab = visit("private.html")
     assert tab.inner_text("h1") == "The claim is not shown" and tab.inner_text(".finding") == "not shown"
+    assert "has not marked as trusted" in tab.inner_text(".audit") and "Not trusted" in tab.inner_text("#keys")
     assert "Nobody was asked to answer" in tab.inner_text("#answer")
     assert "Innocent" not in visit("public.html").content()
 
@@ -238,14 +243,18 @@ def test_text_from_any_party_stays_text(court, claimant, respondent, make_mark, 
         notes=(HOSTILE, f"the counter-claim does not count: quoted {HOSTILE}"),
         parties=(replace(first, claimed_name=HOSTILE), replace(second, endorsement=Endorsement(HOSTILE, HOSTILE))),
         keys=tuple(replace(one, key=HOSTILE) for one in audit.keys),
-        suspect=(type(audit.suspect[0])(HOSTILE, 1, "0" * 64),),
+        suspect=(*audit.suspect, ModelFile(HOSTILE, 1, "0" * 64)),
     )
-    for public, copies in ((False, 12), (True, 8)):
+    for public, copies in ((False, 11), (True, 7)):
         tab = visit(written(replayed, audit, public))
         text = tab.inner_text("body")
         assert text.count(MARKUP) == copies and not set("\u202e\u2066\x1b") & set(tab.content())
         assert ("quoted" in text) != public
         assert text.count("Name not verified") == text.count("Name certified by") == 1
+    assert MARKUP in visit(written(replayed, replace(audit, follows=False))).inner_text(".audit")
+    fetched = deciding(replayed, attribution=Attribution.FETCHED, respondent=f"https://example.org/{HOSTILE}")
+    claim = visit(written(fetched, audit, public=True)).inner_text("#claim")
+    assert "Fetched by the arbiter from" in claim and f"https://example.org/{MARKUP}" in claim
 
 
 def test_every_outcome_and_ground_has_its_words(court, claimant, make_mark):
@@ -253,9 +262,7 @@ def test_every_outcome_and_ground_has_its_words(court, claimant, make_mark):
     replayed, audit = replayed_and_audited(court)
 
     def page_with(**changes):
-        decision = replayed.decision
-        fields = {name: getattr(decision, name) for name in decision.__struct_fields__}
-        return render(replace(replayed, decision=type(decision)(**fields | changes)), audit, public=True)
+        return render(deciding(replayed, **changes), audit, public=True)
 
     assert all(outcome in re.search("<h1>(.*)</h1>", page_with(outcome=outcome))[1] for outcome in Outcome)
     assert all(GROUNDS[ground] in page_with(ground=ground).replace("&#39;", "'") for ground in Ground)
