@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from modeldeed.deed import list_deeds as list_deeds
     from modeldeed.deed import load as load
     from modeldeed.home import Home as Home
+    from modeldeed.notarising import accept_licence as accept_licence
     from modeldeed.notarising import anchor as anchor
     from modeldeed.notarising import licence as licence
     from modeldeed.notarising import timestamp as timestamp
@@ -31,6 +32,7 @@ _DEFINED_IN = {
     "Finding": "modeldeed.checking",
     "Home": "modeldeed.home",
     "ModeldeedError": "modeldeed_protocol.errors",
+    "accept_licence": "modeldeed.notarising",
     "anchor": "modeldeed.notarising",
     "audit_case": "modeldeed.auditing",
     "audit_run": "modeldeed.auditing",

@@ -31,7 +31,7 @@ def audit_case(
     try:
         replayed = replay(stored.read_given(path, CaseFile, "a case file"))
     except Invalid as error:
-        return Audit(False, error.cause)
+        return Audit(False, error.cause, notes=("no page was written",) if pages else ())
     audit = appraise(replayed, _reader(home), Path(suspect) if suspect else None)
     for target, public in pages.items():
         from modeldeed_judge.page import render

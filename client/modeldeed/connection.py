@@ -1,7 +1,7 @@
 """Talking to a registry, served or in-process, and holding it to everything that it has signed before."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -220,6 +220,26 @@ def known_url(home: Home, key: str) -> str | None:
     """Where this home has met the registry with this key."""
     contacts = (stored.read(path, Contact) for path in sorted(home.path.glob("logs/contact-*.json")))
     return next((contact.url for contact in contacts if contact.key == key), None)
+
+
+def histories(
+    registry: Connection, keys: list[Key], others: set[str], required: Collection[str] = ()
+) -> dict[str, list[Notarised]]:
+    """What this registry, and each other one that the home can reach, holds on some keys."""
+    found = {registry.about.key: registry.history(keys)}
+    for key in sorted(others - {registry.about.key}):
+        try:
+            if (url := known_url(registry.home, key)) is None:
+                raise Refused(
+                    f"you trust {key}, and must ask it whether a party's key was revoked, but have never reached it",
+                    "run `MODELDEED_REGISTRY=URL modeldeed init` once with its address",
+                )
+            with connect_to(registry.home, key, url) as other:
+                found[key] = other.history(keys)
+        except ModeldeedError:
+            if key in required:
+                raise
+    return found
 
 
 def last_seen_path(home: Home, key: str) -> Path:

@@ -23,7 +23,6 @@ from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import Receipted
 from modeldeed_protocol.signing import Identity, Signed
 from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES, Docket, Posting, Query
-from modeldeed_registry import durable
 
 INVITATIONS = "invitations"
 
@@ -113,7 +112,7 @@ class LiveCase:
         moves = zip(self.case.moves, self.logged, strict=True)
         case_file = CaseFile(Raw(record), next(logged for move, logged in moves if isinstance(move.step, Verdict)))
         replay(case_file)
-        durable.write(path, encode(case_file))
+        stored.write(path, case_file)
         return str(path)
 
 

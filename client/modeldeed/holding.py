@@ -4,16 +4,17 @@ import time
 from pathlib import Path
 
 from modeldeed import stored
+from modeldeed.connection import Connection, histories
 from modeldeed.home import Home
 from modeldeed.keys import Keys
 from modeldeed.vault import PARENT, StoredMark
 from modeldeed_judge.claims import licensee_commitment
 from modeldeed_judge.record import Credentials, Grant, Holding
 from modeldeed_protocol.encoding import Digest, Key, Message
-from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.notices import Handover, Licence, open_handover, open_notice
 from modeldeed_protocol.signing import Signed
-from modeldeed_protocol.titles import holders
+from modeldeed_protocol.titles import History, holders
 
 NOTICES = "notices"
 
@@ -81,6 +82,20 @@ def holder_keys(mark: StoredMark) -> Keys:
     return mark.home.keys(holder)
 
 
+def require_title(mark: StoredMark, registry: Connection, pending: tuple[Signed, ...] = ()) -> None:
+    """Refuse early what an arbiter would not honour. `pending` is a handover that is about to be logged."""
+    owner, digest = mark.statement.owner, mark.record.statement.digest
+    chain = chain_from(mark.home, owner, digest)
+    found = histories(registry, holders(owner, chain, digest), {mark.statement.registry})
+    try:
+        notices = [notice for notices in found.values() for notice in notices if notice.signed not in pending]
+        History(notices, found).title(owner, chain, None, digest)
+    except Invalid as error:
+        raise Refused(
+            f"the title to {mark.name!r} has passed: {error.cause}", "only its present owner can do this"
+        ) from error
+
+
 def holding_of(mark: StoredMark) -> Holding:
     return Holding(
         mark.logged_statement,
@@ -97,7 +112,7 @@ def credentials_of(home: Home) -> Credentials:
 
 
 def read_grant(path: stored.PathLike, licensees: list[Key]) -> Grant:
-    grant = stored.read_given(path, Grant, "a file from `modeldeed licence`")
+    grant = stored.read_given(path, Grant, "a file from `modeldeed licence grant`")
     grant.licence.place()
     if grant.licence.signed.open(Licence).licensee not in (licensee_commitment(grant.salt, key) for key in licensees):
         raise BadInput(f"the licence {path} was granted to another key", f"ask the owner for one to {licensees[0]}")

@@ -1,5 +1,6 @@
 """A party's key over its life: endorsed, locked, delegated, rotated and revoked; and marks changing hands."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +10,15 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from modeldeed import stored
 from modeldeed.connection import Connection, RegistryMisbehaved, RegistryUnavailable, connect, known_url
-from modeldeed.docket import cases_on
-from modeldeed.holding import chain_from, holder_keys, holders_of, keep, kept_notices, notice_path
+from modeldeed.docket import INVITATIONS, cases_on
+from modeldeed.holding import chain_from, holder_keys, holders_of, keep, kept_notices, notice_path, require_title
 from modeldeed.home import Home, checked_key, read_certificates_file
 from modeldeed.keys import Keys
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.endorsement import certifies, read_certificates
-from modeldeed_protocol.cases import UNDER_WAY, Party
+from modeldeed_protocol.cases import UNDER_WAY, Party, Stage, Verdict
 from modeldeed_protocol.encoding import Key, Message
-from modeldeed_protocol.errors import BadInput, NotFound, Refused
+from modeldeed_protocol.errors import BadInput, Invalid, NotFound, Refused
 from modeldeed_protocol.notices import Delegation, Handover, Offer, Revocation
 from modeldeed_protocol.signing import Signed
 from modeldeed_registry import durable
@@ -158,6 +159,8 @@ def accept(letter: stored.PathLike, *, home: Home | None = None) -> Change:
     handover = home.keys(offered.to).sign(Handover(signed))
     if signed.signer != holders_of(mark)[-1] and handover not in kept_notices(home):
         raise Refused(f"the offer is not from the key that holds {mark.name!r}", "ask its present owner for one")
+    with connect(home) as registry:
+        require_title(mark, registry, (handover,))
     change = _announce(home, offered.to, [handover], f"you now hold {mark.name!r}; its last owner knows its probes")
     keep(home, handover)
     return change
@@ -171,11 +174,24 @@ def _marks(home: Home) -> list[StoredMark]:
 def _left_behind(home: Home, key: Key) -> list[str]:
     """A leaked key cannot wait for these to finish, so they are reported rather than refused."""
     unsealed = [mark.name for mark in _marks(home) if not mark.is_sealed and mark.statement.owner == key]
-    with connect(home) as registry:
-        cases = [live.case for role in Party for live in cases_on(registry, role)]
     notes = [f"{name!r} was not sealed, and now cannot be; make it again" for name in unsealed]
-    notes += [f"case {case.id} cannot go on under the old key" for case in cases if case.stage in UNDER_WAY]
-    return [*notes, "delegations and certificates ended with the old key; make a new backup now"]
+    with connect(home) as registry:
+        for live in (live for role in Party for live in cases_on(registry, role)):
+            if live.case.stage in (*UNDER_WAY, Stage.CONTESTED):
+                notes.append(f"case {live.case.id} cannot go on under the old key")
+            if live.role is Party.CLAIMANT and (verdict := live.case.first(Verdict)) and verdict.enclosures:
+                with suppress(Invalid):
+                    path = live.write_case_file(live.enclosure(verdict), live.folder / "verdict.case")
+                    notes.append(f"the old key can no longer fetch case {live.case.id}, so its file is saved as {path}")
+    if any(home.path.glob(f"{INVITATIONS}/*.json")):
+        notes.append(
+            "if your home was copied, so were your invitations; tell the arbiter of any case that is still open"
+        )
+    return [
+        *notes,
+        "if your vault was copied too, its probes are known, so give your next release a new mark",
+        "delegations and certificates ended with the old key; make a new backup now",
+    ]
 
 
 def _hand_to_new_key(home: Home, old: Keys) -> Signed:

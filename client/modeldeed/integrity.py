@@ -35,7 +35,7 @@ def is_damaged(home: Home, path: Path) -> bool:
     readers: dict[str, Callable[[Path], object]] = {
         "vault/*": lambda folder: StoredMark(home, folder).verify(),
         "registries/*": lambda folder: Log(folder).store.close(),
-        "cases/*": lambda folder: [msgspec.json.decode(file.read_bytes()) for file in folder.rglob("*.json")],
+        "cases/*": _read_case,
         **LOOSE_FILES,
     }
     try:
@@ -43,3 +43,10 @@ def is_damaged(home: Home, path: Path) -> bool:
     except (Damaged, Invalid, msgspec.DecodeError, UnicodeDecodeError):
         return True
     return False
+
+
+def _read_case(folder: Path) -> None:
+    # No deeper: the models' folders hold files that an opponent named.
+    for file in [*folder.glob("*.json"), *folder.glob("*/*.json")]:
+        if file.parent.name != "suspect":
+            msgspec.json.decode(file.read_bytes())

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from modeldeed import stored
 from modeldeed.connection import connect, connect_served
-from modeldeed.holding import holder_keys
+from modeldeed.holding import earlier_keys, holder_keys, read_grant, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.vault import ANCHORS, Vault
 from modeldeed_judge.claims import licensee_commitment
@@ -78,6 +80,21 @@ def licence(name: str, to: str, *, output: stored.PathLike, home: Home | None = 
     salt = stored.new_salt()
     signed = holder_keys(mark).sign(Licence(mark.drawn.digest, licensee_commitment(salt, licensee)))
     with connect(mark.home) as registry:
+        require_title(mark, registry)
         logged = registry.publish(signed)
     stored.write(target, Grant(logged, salt))
-    return Dated.of(logged, target, "give this file to the licensee")
+    return Dated.of(
+        logged, target, f"give this file to the licensee, who runs `modeldeed licence accept {target.name}`"
+    )
+
+
+def accept_licence(path: stored.PathLike, *, home: Home | None = None) -> Dated:
+    """Log a licence on your own registry, and add the receipt to its file, so that its grantor cannot disown it."""
+    home = home or Home()
+    key = home.init()
+    grant = read_grant(path, [key, *earlier_keys(home, key)])
+    with connect_served(home, "accepting a licence") as registry:
+        logged = registry.publish(grant.licence.signed)
+    if logged.registry not in (known.registry for known in (grant.licence, *grant.copies)):
+        stored.write(Path(path), replace(grant, copies=(*grant.copies, logged)))
+    return Dated.of(logged, Path(path), "keep this file: it is your answer to a claim")

@@ -9,6 +9,7 @@ from pathlib import Path
 from modeldeed import stored
 from modeldeed.backup import Backup
 from modeldeed.connection import LastSeen, last_seen_path
+from modeldeed.holding import chain_from
 from modeldeed.home import Home
 from modeldeed.integrity import LOOSE_FILES, is_damaged
 from modeldeed.passphrase import decrypt
@@ -31,12 +32,35 @@ def import_vault(path: stored.PathLike, passphrase: str, *, home: Home | None = 
             plain.seek(0)
             with tarfile.open(fileobj=plain) as archive:
                 archive.extractall(backup, filter="data")
-        for source in sorted(path for pattern in (*LOOSE_FILES, "cases/*") for path in backup.glob(pattern)):
-            if not is_damaged(home, source):
-                _merge(source, home.path / source.relative_to(backup), home)
-        notes = [note for source in sorted(backup.glob("registries/*")) for note in _restore_registry(source, home)]
+        notes = _restore_loose_files(backup, home)
+        notes += [note for source in sorted(backup.glob("registries/*")) for note in _restore_registry(source, home)]
         marks = {source.name: _restore_mark(source, home) for source in sorted(backup.glob("vault/*"))}
     return Backup(marks, tuple(notes))
+
+
+def _restore_loose_files(backup: Path, home: Home) -> list[str]:
+    ours, theirs = set(home.public_keys()), set(Home(backup).public_keys())
+    if not is_damaged(home, home.path / "settings.json") and home.settings.key:
+        ours.add(home.settings.key)
+    # A home with keys of its own takes no trust and no settings from what may be somebody else's backup.
+    is_foreign = bool(ours) and not ours & theirs
+    patterns = ("keys/*.json", "notices/*.json", "stamps/*.json") if is_foreign else tuple(LOOSE_FILES)
+    notes = []
+    for source in sorted(path for pattern in (*patterns, "cases/*") for path in backup.glob(pattern)):
+        name = source.relative_to(backup)
+        if is_damaged(home, source):
+            notes.append(f"{name} is damaged in the backup, so it was left out")
+        elif _merge(source, home.path / name, home) and name.parts[0] in ("keys", "settings.json", "trust.json"):
+            notes.append(f"took {name} from the backup")
+    if is_foreign and theirs:
+        notes.append("the backup is of another key, so its trust and settings were left out")
+    if (
+        (key := home.settings.key)
+        and (rotations := chain_from(home, key))
+        and rotations[-1].signer in home.public_keys()
+    ):
+        home.configure(key=rotations[-1].signer, certificates="", delegation=None)
+    return notes
 
 
 def _merge(source: Path, target: Path, home: Home) -> bool:

@@ -45,6 +45,9 @@ def status_of(
     if deadline is not None and now >= deadline:
         move = _MOVES[Stage.BEFORE_ARBITER]
         notes += ("the deadline has passed; a late move counts only until the arbiter goes on",)
+    if case.stage is Stage.SEALS_CALLED and (role is Party.ARBITER or now >= (deadline or 0)):
+        move = (move[0] if move else "arbiter", RECEIVE[1])
+        notes += ("after the deadline, `--go-on` proceeds without a side whose file has not come, and they lose",)
     if dismissal:
         notes += (f"the arbiter's reason: {dismissal.reason}",)
     if role is Party.RESPONDENT and case.stage is Stage.DECIDED and case.is_contestable:

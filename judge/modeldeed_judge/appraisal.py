@@ -6,9 +6,9 @@ from pathlib import Path
 
 from modeldeed_judge.audit import Replay
 from modeldeed_judge.endorsement import Endorsement, endorsement_of
-from modeldeed_judge.record import Credentials, Trial
+from modeldeed_judge.record import Credentials, Record, Trial
 from modeldeed_marks.files import manifest_of
-from modeldeed_protocol.cases import Answer, Freeze, Open, Party, Step
+from modeldeed_protocol.cases import Answer, Case, Freeze, Open, Party, Serve, Step
 from modeldeed_protocol.decisions import Attribution, Decision
 from modeldeed_protocol.encoding import Id, Key
 from modeldeed_protocol.errors import BadInput
@@ -63,11 +63,20 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> A
     if suspect and manifest_of(suspect) != record.claim.suspect:
         raise BadInput(f"{suspect} is not the suspect of this case", "the verdict says nothing about it")
     reruns = replayed.rerun(suspect) if suspect else {}
+    differences = [
+        f"{trial}: this machine gets {rerun.found.bits} bits, and the arbiter's got {rerun.recorded.bits}"
+        for trial, rerun in reruns.items()
+        if rerun.recorded and rerun.recorded.bits != rerun.found.bits
+    ]
     keys = _relied_on(replayed, reader)
     follows, reason = False, ""
     if lies := [(trial, rerun) for trial, rerun in reruns.items() if not rerun.agrees]:
         trial, rerun = lies[0]
-        reason = f"{rerun.different} of the {rerun.responses} recorded responses are not the suspect's ({trial})"
+        recorded = f"{rerun.recorded.run.end.matched} matches" if rerun.recorded else "that it does not run"
+        reason = (
+            f"the recorded responses are not the suspect's: for the {trial}, the arbiter recorded {recorded},"
+            f" and here {rerun.found.run.end.matched} of {rerun.found.run.end.opened} match"
+        )
     elif not replayed.holds_under(reader.registries):
         unshared = [key.key for key in keys if not key.trusted and key.key in record.plan.trusted]
         command = " and ".join(f"`modeldeed trust registry {key}`" for key in dict.fromkeys(unshared))
@@ -90,7 +99,7 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> A
         suspect_was_rerun=bool(suspect),
         parties=_parties(replayed, reader),
         keys=keys,
-        notes=(*bench.remarks, *_caveats(replayed, bool(suspect))),
+        notes=(*bench.remarks, *_caveats(replayed, bool(suspect)), *differences),
     )
 
 
@@ -125,17 +134,28 @@ def _caveats(replayed: Replay, was_rerun: bool) -> list[str]:
     on_their_word = {
         "the suspect's responses": not was_rerun,
         "where the suspect was fetched from": replayed.decision.attribution is Attribution.FETCHED,
+        "that a party's enclosure could not be read": _has_unreadable_part(bench.record, bench.case),
+        "that the invitation reached the respondent, and nobody else": bench.case.first(Serve) is not None,
         "which probes are in the training data": Trial.CLAIM_BEYOND_DATA in bench.hearings,
         "the arrival and the responses of the sealed models": bench.record.examination is not None,
+        "that the logs held no other revocation or transfer": True,
     }
     caveats = []
     if rests := [what for what, applies in on_their_word.items() if applies]:
         caveats.append(f"on the arbiter's word: {'; '.join(rests)}")
+    if bench.mark.statement.registry not in bench.record.consulted:
+        caveats.append("the registry that drew the mark was not asked whether its owner's key had been revoked")
+    if Trial.CLAIM_BEYOND_DATA in bench.hearings:
+        caveats.append("the training data is undated, and anyone who had learned the probes could have listed them")
     freeze = bench.case.first(Freeze)
     if freeze and freeze.period < DAY and (bench.record.examination or any(map(bench.case.has_defaulted, Party))):
         caveats.append(f"the arbiter gave the parties only {freeze.period} seconds for each move")
     if bench.case.filing.rehears:
-        caveats.append(f"this is the rehearing of case {bench.case.filing.rehears}, and replaces its verdict")
+        caveats.append(f"this is the rehearing of case {bench.case.filing.rehears}, and replaces its finding")
     elif bench.case.is_contestable:
         caveats.append("the respondent may ask once for a rehearing, which the log would show and this file cannot")
     return caveats
+
+
+def _has_unreadable_part(record: Record, case: Case) -> bool:
+    return None in (*record.openings, *record.counter_openings) or (bool(case.first(Answer)) and record.plea is None)

@@ -7,9 +7,9 @@ from pathlib import Path
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.consistency import logged_case
-from modeldeed_judge.hearing import Respond
+from modeldeed_judge.hearing import Hearing, Respond, hear
 from modeldeed_judge.record import CaseFile, Record, Response, Setup, Trial
-from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Open, Verdict
 from modeldeed_protocol.checkpoints import LogKey
@@ -17,21 +17,26 @@ from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import decode, digest
 from modeldeed_protocol.errors import Invalid, Refused
 
-TOLERATED_SHARE = 0.02
-"""Another machine's arithmetic may tip this share of the responses the other way, and always one."""
+TOLERATED_BITS = 16
+"""Another machine's arithmetic may tip a response or two. A share of the run would let an arbiter buy any number."""
 
 _MISSING: Response = "failed"
-_TRIALS_OF_THE_SUSPECT = (Trial.CLAIM, Trial.CLAIM_BEYOND_DATA, Trial.COUNTER_CLAIM)
 
 
 @dataclass(frozen=True)
 class Rerun:
-    responses: int
-    different: int
+    """What the arbiter recorded for one trial, and what this machine gets from the suspect."""
+
+    recorded: Hearing | None
+    found: Hearing
 
     @property
     def agrees(self) -> bool:
-        return self.different <= max(1, TOLERATED_SHARE * self.responses)
+        if self.recorded is None:
+            return False
+        if self.found.bits is None or self.recorded.bits is None:
+            return self.found.run.end.is_indicative == self.recorded.run.end.is_indicative
+        return abs(self.found.bits - self.recorded.bits) <= TOLERATED_BITS
 
 
 @dataclass(frozen=True)
@@ -50,24 +55,20 @@ class Replay:
         )
 
     def rerun(self, suspect: Path) -> dict[Trial, Rerun]:
-        """Put the opened probes to the suspect again, set up by this machine rather than on the arbiter's word."""
-        recorded, differs = _Recorded(self.bench.record), dict[Trial, list[bool]]()
-
-        def responder(trial: Trial, mark: Admitted, setup: Setup) -> Respond:
-            on_record = recorded(trial, mark, setup)
-            if trial not in _TRIALS_OF_THE_SUSPECT:
-                return on_record
-            model = FrozenSuspect(suspect, mark.statement.task, mark.holding.names)
-
-            def respond(probe: Array) -> Response:
-                if (response := on_record(probe)) != "trained on":
-                    differs.setdefault(trial, []).append(model.respond(probe) != response)
-                return response
-
-            return respond
-
-        Bench(self.bench.record, self.bench.case, responder)
-        return {trial: Rerun(len(flags), sum(flags)) for trial, flags in differs.items()}
+        """Hear the suspect again, set up by this machine rather than on the arbiter's word."""
+        bench, record = self.bench, self.bench.record
+        trials = {Trial.CLAIM: (bench.mark, record.openings)}
+        if bench.defence.counter_claim and record.counter_plan:
+            trials[Trial.COUNTER_CLAIM] = bench.defence.counter_claim, record.counter_openings
+        reruns = {}
+        for trial, (mark, parts) in trials.items():
+            task, names, recorded = mark.statement.task, mark.holding.names, bench.hearings.get(trial)
+            setup = set_up(suspect, task, names, must_run=recorded is not None)
+            if setup.calling:
+                respond = FrozenSuspect(suspect, task, names, setup).respond
+                found = hear(mark.drawn, parts, respond, bench.threshold(mark, record.plan.trusted))
+                reruns[trial] = Rerun(recorded, found)
+        return reruns
 
 
 def replay(case_file: CaseFile) -> Replay:

@@ -86,8 +86,8 @@ class Bench:
         if defence.is_licensed:
             return Outcome.LICENSED, Ground.LICENCE
         if defence.plea and defence.plea.training_data:
-            if any(reveal.public for reveal in self.case.reveals(Party.CLAIMANT)):
-                defence.remarks.append("the training data does not count: anyone could copy a published run into it")
+            if {*defence.keys, defence.attributed_to} & {*self.mark.insiders}:
+                defence.remarks.append("the training data does not count: the respondent has held the mark's probes")
             elif not self._passes(Trial.CLAIM_BEYOND_DATA, self.mark, record.plan.setup):
                 return Outcome.UNDECIDED, Ground.TRAINING_DATA
         if defence.counter_claim:

@@ -6,7 +6,7 @@ from modeldeed_judge.record import Grant, Holding, Stamp
 from modeldeed_marks.readings import reading_named
 from modeldeed_protocol.encoding import Key, salted_digest
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.notices import Anchor, Licence, Timestamp
+from modeldeed_protocol.notices import Anchor, Licence, Timestamp, open_handover
 from modeldeed_protocol.receipts import Place
 from modeldeed_protocol.registration import DrawnMark, SealedMark, verify_draw, verify_seal
 from modeldeed_protocol.statements import Statement
@@ -20,6 +20,17 @@ class Admitted:
     holders: list[Key]
     """From the first owner to the present one."""
     anchors: list[Place]
+
+    @property
+    def present_holder(self) -> list[Key]:
+        """Their key, and those that it was rotated from."""
+        turns = [turn for turn, signed in enumerate(self.holding.handovers, 1) if open_handover(signed)[1].mark]
+        return self.holders[max(turns, default=0) :]
+
+    @property
+    def insiders(self) -> list[Key]:
+        """Everyone who has held the probes."""
+        return [*self.holders, self.holding.statement.signed.signer, self.holding.seal.signed.signer]
 
     @property
     def drawn(self) -> DrawnMark:
@@ -78,7 +89,8 @@ def require_licensed(grant: Grant, mark: Admitted, licensees: list[Key], history
     if not any(licence.licensee == licensee_commitment(grant.salt, key) for key in licensees):
         raise Invalid("it was granted to someone else")
     regained = {signed.digest for signed in mark.holding.handovers[: _last_turn(mark.holders, grantor)]}
-    if not history.had_authority(grantor, [grant.licence.place()], mark.drawn.digest, but=regained):
+    places = [logged.place() for logged in (grant.licence, *grant.copies) if logged.signed == grant.licence.signed]
+    if not history.still_binds(grantor, places, mark.drawn.digest, but=regained):
         raise Invalid("it was not logged before its signer's key was revoked, or before they gave the mark up")
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from modeldeed_judge.record import Openings, Record
 from modeldeed_protocol.cases import Answer, Case, Examine, Freeze, FreezeCounterClaim, Party, Reveal, Step
 from modeldeed_protocol.checkpoints import LogKey
@@ -29,6 +31,8 @@ def require_consistent(record: Record, case: Case) -> None:
     freeze, counter_freeze = case.first(Freeze), case.first(FreezeCounterClaim)
     answer, examine, examination = case.first(Answer), case.first(Examine), record.examination
     _require("claim", record.claim, case.filing.claim)
+    if case.filing.rehears or record.claim.admission:
+        _require("first claim", replace(record.claim, admission=None), case.filing.first_claim)
     _require("plan", record.plan, freeze.plan if freeze else None)
     _require("plan for the counter-claim", record.counter_plan, counter_freeze.plan if counter_freeze else None)
     _require("examination", examination, examine.examination if examine else None)

@@ -14,6 +14,8 @@ from modeldeed_protocol.evidence import Result, Run, Tally, compare, weigh
 from modeldeed_protocol.registration import DrawnMark
 
 MAX_RUN = 20_000
+MAX_FAILURES = 8
+"""A run ends here, so that a model that hangs cannot stall a case. Stopping early only loses evidence."""
 
 Respond: TypeAlias = Callable[[Array], Response]
 
@@ -69,6 +71,8 @@ def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, thres
         for index, opened in enumerate(opening.probes, opening.start):
             results.append(result_of(index, opened))
             yield results[-1]
+            if responses[-1:] == ["failed"] and responses.count("failed") >= MAX_FAILURES:
+                return
 
     if statement.is_drawn:
         run = weigh(each_result(), outcomes=layer.outcomes, mark_size=statement.size, threshold=threshold)
@@ -76,7 +80,7 @@ def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, thres
         whole = Tally.of(each_result(), layer.outcomes, statement.size)
         run = Run(whole, whole)
     unusable = usable_parts < len(parts)
-    is_at_end = opening.start + len(opening.probes) == layer.size
+    is_at_end = opening.start + len(opening.probes) == layer.size or responses.count("failed") >= MAX_FAILURES
     return Hearing(
         run, threshold, statement.is_drawn, tuple(results), tuple(responses), unusable, unusable or is_at_end
     )

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 from modeldeed_judge.claims import Admitted, admit, require_licensed, verify_stamp
 from modeldeed_judge.consistency import place_of
-from modeldeed_judge.record import Claim, Holding, Plea, Record, Stamp
+from modeldeed_judge.record import Admission, Claim, Holding, Plea, Record, Stamp
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.cases import Answer, Case, Serve
+from modeldeed_protocol.cases import Answer, Case, Open, Serve
 from modeldeed_protocol.decisions import Attribution
-from modeldeed_protocol.encoding import Key, decode, frame, uint64
+from modeldeed_protocol.encoding import Key, decode, digest, encode, frame, uint64
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.notices import open_handover
+from modeldeed_protocol.receipts import Notarised, Place
 from modeldeed_protocol.registration import open_statement
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.titles import History
@@ -51,9 +52,11 @@ def row_digest(row: Array, label: int) -> bytes:
 
 def open_plea(content: bytes | None, case: Case) -> tuple[Plea, list[Key]]:
     """The plea, and the keys that its signer has had. It is for the caller to check that they were not stolen."""
-    signed = decode(content or b"", Signed)
+    if content is None:
+        raise Invalid("the arbiter could not decrypt it to what was signed for")
+    signed = decode(content, Signed)
     plea = signed.open(Plea)
-    if plea.filing != case.moves[0].digest:
+    if (plea.filing, plea.claim) != (case.moves[0].digest, case.filing.claim):
         raise Invalid("it was made for another case")
     return plea, [*(open_handover(rotation)[0] for rotation in plea.rotations), signed.signer]
 
@@ -83,11 +86,14 @@ def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, his
     claim, plea, signers = record.claim, defence.plea, []
     if claim.signed_release:
         with defence.considering("the signed release"):
-            signers.append(_signer_of_suspect(claim.signed_release, claim, history))
-    if plea and (plea.stance == "accepts" or _shows_own_stamp_of_suspect(plea, defence.keys, claim)):
+            signers.append(_signer_of_suspect(claim.signed_release, claim, history, place_of(Open, record.steps, case)))
+    if claim.admission:
+        with defence.considering("the answer at the first hearing"):
+            signers.append(_signer_of_admission(claim.admission, claim, case, history))
+    if plea and _admits(plea, defence.keys, claim):
         signers.append(defence.keys[-1])
     # A party's own mark in their own model is no evidence against anyone.
-    signers = [key for key in signers if key not in mark.holders]
+    signers = [key for key in signers if key not in mark.present_holder]
     if agreement := case.filing.agreement:
         # An arbiter whom the registry does not list has a say only over the one who agreed to them.
         is_party = agreement.signer in defence.keys
@@ -101,18 +107,36 @@ def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, his
         defence.remarks.append(f"the respondent denies that the suspect is theirs{effect}")
 
 
-def _signer_of_suspect(stamp: Stamp, claim: Claim, history: History) -> Key:
+def _signer_of_suspect(stamp: Stamp, claim: Claim, history: History, filed: Place) -> Key:
     place, signer = verify_stamp(stamp), stamp.timestamp.signed.signer
     if stamp.manifest != claim.suspect:
         raise Invalid("it is of other files than the suspect")
-    if not history.had_authority(signer, [place]):
+    # The claim committed to it, so it is no later than the filing, whatever its own log is worth.
+    if not history.still_binds(signer, [place, filed]):
         raise Invalid("it was not logged before its key was revoked or rotated")
     return signer
 
 
-def _shows_own_stamp_of_suspect(plea: Plea, keys: list[Key], claim: Claim) -> bool:
+def _signer_of_admission(admission: Admission, claim: Claim, case: Case, history: History) -> Key:
+    plea, signer, step = admission.plea.open(Plea), admission.plea.signer, admission.step.signed.open(Answer)
+    is_the_first_answer = (step.case, step.plea, plea.claim) == (
+        case.filing.rehears,
+        digest(encode(admission.plea)),
+        case.filing.first_claim,
+    )
+    if not (is_the_first_answer and _admits(plea, [signer], claim)):
+        raise Invalid("it did not accept this suspect")
+    if not history.still_binds(signer, [Notarised(case.filing.registry, admission.step).place()]):
+        raise Invalid("it was not logged before its key was revoked or rotated")
+    return signer
+
+
+def _admits(plea: Plea, keys: list[Key], claim: Claim) -> bool:
+    """By saying so, or by showing their own timestamp of the suspect."""
     stamp = plea.timestamp
-    return stamp is not None and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
+    return plea.stance == "accepts" or bool(
+        stamp and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
+    )
 
 
 def _consider(defence: Defence, plea: Plea, claim: Claim, mark: Admitted, history: History) -> None:

@@ -46,6 +46,8 @@ class Grant(Message, frozen=True, tag="modeldeed/grant/v1"):
 
     licence: Notarised
     salt: Salt
+    copies: Annotated[tuple[Notarised, ...], Meta(max_length=MAX_LINKS)] = ()
+    """The same licence in other logs."""
 
 
 class Credentials(Fields, frozen=True):
@@ -70,6 +72,13 @@ class Holding(Fields, frozen=True):
         return self.class_names.names if self.class_names else ()
 
 
+class Admission(Fields, frozen=True):
+    """The respondent's answer at a first hearing, which they cannot take back by asking for a second."""
+
+    step: Receipted
+    plea: Signed
+
+
 class Claim(Message, frozen=True, tag="modeldeed/claim/v1"):
     salt: Salt
     holding: Holding
@@ -78,6 +87,7 @@ class Claim(Message, frozen=True, tag="modeldeed/claim/v1"):
     respondent: Text | None = None
     """Whom the claimant wants served. It attributes nothing."""
     signed_release: Stamp | None = None
+    admission: Admission | None = None
 
 
 class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
@@ -99,6 +109,7 @@ class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
 
     salt: Salt
     filing: Digest
+    claim: Digest
     credentials: Credentials
     stance: Literal["accepts", "denies"] | None = None
     """Whether the suspect is theirs."""
@@ -170,6 +181,7 @@ class Record(Message, frozen=True, tag="modeldeed/record/v1"):
     plan: Plan
     history: tuple[Notarised, ...] = ()
     """What the logs that the arbiter consulted held on the keys in the case."""
+    consulted: tuple[Text, ...] = ()
     openings: Openings = ()
     plea: bytes | None = None
     counter_plan: Plan | None = None

@@ -20,7 +20,9 @@ GROUNDS = {
     Ground.RESPONDENT_PREVAILS: "the claimant's sealed model depends on the respondent's mark, and not the reverse",
     Ground.DEPENDENT_YET_FIRST: "one sealed model depends on the other side's mark, yet was sealed first",
     Ground.MUTUAL_DEPENDENCE: "each side's sealed model depends on the other's mark",
-    Ground.BOTH_MARKS_PRESENT: "both marks are in the suspect, and neither sealed model depends on the other's mark",
+    Ground.BOTH_MARKS_PRESENT: (
+        "both marks are in the suspect, and neither sealed model depends on the other's mark without a licence"
+    ),
 }
 
 

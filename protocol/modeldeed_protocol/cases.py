@@ -45,6 +45,8 @@ class Open(Step, frozen=True, kw_only=True, tag="modeldeed/case/open/v1"):
     claim: Digest
     agreement: Signed | None = None
     rehears: Id | None = None
+    first_claim: Digest | None = None
+    """The claim of the case that this one rehears. The new claim may add an admission to it, and nothing else."""
 
 
 class Freeze(Step, frozen=True, kw_only=True, tag="modeldeed/case/freeze/v1"):

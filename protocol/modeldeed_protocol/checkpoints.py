@@ -12,11 +12,13 @@ from modeldeed_protocol.signing import verifies
 
 ED25519 = b"\x01"
 MAX_SIGNATURES = 100
-MAX_KEY_LENGTH = 256
+
+ORIGIN = r"[A-Za-z0-9][A-Za-z0-9._:/@=-]{0,127}"
+"""Narrower than a signed note allows, because keys are pasted into shells."""
 
 _NAME = r"[^\s+\x00-\x1f]+"
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
-_VERIFIER_KEY = re.compile(rf"({_NAME})\+[0-9a-f]{{8}}\+([A-Za-z0-9+/]{{44}})")
+_VERIFIER_KEY = re.compile(rf"({ORIGIN})\+[0-9a-f]{{8}}\+([A-Za-z0-9+/]{{44}})")
 _SIGNATURE_LINE = re.compile(rf"— ({_NAME}) ({_BASE64})")
 _TEXT = re.compile(r"([^\x00-\x1f]+)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n(?:[^\x00-\x1f]+\n)*")
 
@@ -30,7 +32,7 @@ class LogKey:
 
     @classmethod
     def parse(cls, text: str) -> "LogKey":
-        if len(text) <= MAX_KEY_LENGTH and (match := _VERIFIER_KEY.fullmatch(text)):
+        if match := _VERIFIER_KEY.fullmatch(text):
             key = cls(match[1], b64decode(match[2])[1:])
             if str(key) == text:
                 return key

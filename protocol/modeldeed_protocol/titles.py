@@ -49,6 +49,14 @@ class History:
         )
         return all(any(self._precedes(place, ending) for place in signed_at) for ending in endings)
 
+    def still_binds(
+        self, key: Key, signed_at: Sequence[Place], mark: Digest | None = None, but: Collection[Digest] = ()
+    ) -> bool:
+        """For what others rely on. A signer's own registry could backdate an ending, so a trusted date overrides it."""
+        is_dated = any(place.registry in self.trusted for place in signed_at)
+        believed = [notice for notice in self.notices if notice.registry in self.trusted or not is_dated]
+        return History(believed, self.trusted).had_authority(key, signed_at, mark, but)
+
     def _precedes(self, place: Place, ending: Place) -> bool:
         if place.registry == ending.registry:
             return place.index < ending.index

@@ -1,5 +1,6 @@
 """The append-only Merkle log. Every method runs inside the caller's transaction."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import msgspec
 from nacl.signing import SigningKey
 
 from modeldeed_protocol import merkle
-from modeldeed_protocol.checkpoints import Checkpoint, LogKey
+from modeldeed_protocol.checkpoints import ORIGIN, Checkpoint, LogKey
 from modeldeed_protocol.encoding import Hex32, Message, Text, decode, encode
 from modeldeed_protocol.errors import BadInput, Damaged, Invalid, Refused
 from modeldeed_protocol.receipts import MAX_ENTRY_BYTES, Entry, Receipt, decode_entry
@@ -18,7 +19,6 @@ from modeldeed_registry.store import Store
 
 KEY_FILE = "log-key.json"
 DATABASE_FILE = "log.sqlite"
-MAX_ORIGIN_LENGTH = 128
 
 _RESTORE = "restore the registry's folder from a backup"
 
@@ -109,7 +109,7 @@ class Log:
 def _new_key(origin: str | None) -> LogKeyFile:
     if origin is None:
         origin = f"modeldeed/{secrets.token_hex(8)}"
-    if not (0 < len(origin) <= MAX_ORIGIN_LENGTH and origin.isprintable()) or {" ", "+"} & set(origin):
+    if not re.fullmatch(ORIGIN, origin):
         raise BadInput(f"{origin!r} cannot name a log", "use its URL without the scheme, such as deeds.example.org")
     return LogKeyFile(origin, secrets.token_hex(32))
 

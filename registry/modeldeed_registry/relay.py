@@ -72,6 +72,9 @@ class Relay:
         """What only this registry can check of a step. Returns the parties that the step adds."""
         if isinstance(step, Contest):
             self._require_listed(step.arbiter)
+            require_standing(self._log, step.arbiter)
+            if self._store.identity(step.arbiter) is None:
+                raise Refused(f"the arbiter {step.arbiter} has not enrolled here", "name another one")
         if not isinstance(step, Open):
             return [step.invitation] if isinstance(step, Serve) else []
         if step.registry != str(self._log.key):
@@ -87,7 +90,7 @@ class Relay:
         theirs = {known: Case.of(self._timed(self._steps(known))) for known in self._store.cases_of(rehearing.claimant)}
         first = theirs.get(first_id)
         contest = first.first(Contest) if first else None
-        wanted = rehearing.arbiter, rehearing.claimant, rehearing.filing.claim
+        wanted = rehearing.arbiter, rehearing.claimant, rehearing.filing.first_claim
         if not (first and contest and wanted == (contest.arbiter, first.claimant, first.filing.claim)):
             raise Refused("a rehearing is of the same claim, before the arbiter that its respondent asked for")
         if any(case.filing.rehears == first_id for case in theirs.values()):

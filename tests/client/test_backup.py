@@ -3,12 +3,12 @@ import stat
 
 import numpy as np
 import pytest
-from support.commands import snapshot
-from support.models import lookup_function, random_probes
 
 import modeldeed
 from modeldeed import passphrase
 from modeldeed_protocol.errors import BadInput, Damaged
+from support.commands import snapshot
+from support.models import lookup_function, lookup_model, random_probes, spoiled
 
 PASSPHRASE = "correct horse"
 
@@ -89,3 +89,46 @@ def test_a_wrong_passphrase_or_a_cut_backup_restores_nothing(make_mark, tmp_path
         with pytest.raises(BadInput, match=message):
             modeldeed.import_vault(file, words, home=other)
     assert other.public_keys() == [] and modeldeed.list_deeds(home=other) == {}
+
+
+def test_a_backup_from_before_the_seal_recovers_the_same_seal(claimant, make_mark, tmp_path):
+    deed, path = make_mark(seal=False)
+    modeldeed.export_vault("backup", PASSPHRASE)
+    sealed, other = modeldeed.seal("mark", path).summary(), modeldeed.Home(tmp_path / "other")
+    modeldeed.import_vault("backup", PASSPHRASE, home=other)
+    with pytest.raises(modeldeed.ModeldeedError, match="the very file"):
+        modeldeed.seal("mark", lookup_model(tmp_path / "new.onnx", deed.probes, spoiled(deed.labels, 50)), home=other)
+    assert modeldeed.seal("mark", path, home=other).summary() == sealed
+
+
+def test_mending_one_file_from_an_old_backup_keeps_the_later_seal(make_mark, home):
+    _, path = make_mark(seal=False)
+    modeldeed.export_vault("backup", PASSPHRASE)
+    modeldeed.seal("mark", path)
+    (home.path / "vault" / "mark" / "spent.json").write_bytes(b"?")
+    (home.path / "vault" / "mark" / "draw-receipt.json").unlink()
+    assert modeldeed.import_vault("backup", PASSPHRASE).marks == {"mark": "restored"}
+    assert modeldeed.load("mark").summary()["stage"] == "sealed"
+
+
+@pytest.mark.parametrize("harm", [lambda path: path.write_bytes(b""), lambda path: path.unlink()])
+def test_a_damaged_key_does_not_overwrite_its_last_good_backup(make_mark, home, harm):
+    make_mark()
+    modeldeed.export_vault("backup", PASSPHRASE)
+    harm(home.key_path(home.settings.key))
+    with pytest.raises(Damaged, match="last good copy"):
+        modeldeed.export_vault("backup", PASSPHRASE)
+
+
+def test_the_local_registry_is_usable_after_any_order_of_restores(make_mark, home, tmp_path):
+    make_mark("first")
+    modeldeed.export_vault("older", PASSPHRASE)
+    _, pending = make_mark("pending", seal=False)
+    modeldeed.export_vault("newer", PASSPHRASE)
+    other = modeldeed.Home(tmp_path / "other")
+    for backup in ("older", "newer"):
+        modeldeed.import_vault(backup, PASSPHRASE, home=other)
+    assert modeldeed.seal("pending", pending, home=other).stage == "sealed"
+    (home.path / "registries" / "local" / "log.sqlite").write_bytes(b"damage" * 100)
+    assert "new marks will use a new one" in modeldeed.import_vault("older", PASSPHRASE).notes[0]
+    assert make_mark("next")[0].stage == "sealed"

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import decided, frozen, party
-from support.models import lookup_model, random_probes, spoiled
 
 import modeldeed
 from modeldeed import arbiter, dispute
 from modeldeed_protocol.errors import BadInput
+from support.cases import decided, frozen, party
+from support.models import lookup_model, random_probes, spoiled
 
 EXAMPLES = random_probes(40, seed=3), np.arange(40) % 10
 
@@ -115,6 +115,7 @@ def test_a_counter_claim_that_fails_costs_the_claimant_no_more_probes(rivals):
 def test_a_seal_in_another_log_comes_first_only_by_an_anchor(court, claimant, monkeypatch, anchored, expected):
     monkeypatch.delenv("MODELDEED_REGISTRY")
     local = modeldeed.Home("respondent")
+    local.trust("arbiter", court.key)
     rivals = Rivals(court, modeldeed.Home(claimant.path, registry=court.registry.url), local)
     rivals.seal("respondent", rivals.theirs, rivals.ours)
     if anchored:
@@ -147,6 +148,7 @@ def test_a_side_whose_sealed_model_does_not_arrive_loses_its_claim(rivals, court
     exhibit = dispute.exhibit(case, share=True, home=rivals.homes[sender]).file
     arbiter.hear(case, exhibits=[exhibit], home=court.arbiter)
     time.sleep(3)
+    assert "--exhibit" in arbiter.hear(case, home=court.arbiter).next_command, "a file may be waiting in the inbox"
     assert rivals.verdict(case) == expected
 
 

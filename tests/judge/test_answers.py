@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.cases import decided, frozen, party
-from support.models import innocent_model, lookup_model, random_probes, spoiled
 
 import modeldeed
 from modeldeed import arbiter, dispute
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
+from support.cases import decided, frozen, party
+from support.models import innocent_model, lookup_model, random_probes, spoiled
 
 
 @pytest.fixture
@@ -190,21 +190,21 @@ def test_a_licence_for_another_mark_does_not_count(court, claimant, thief, make_
 
 
 @pytest.mark.parametrize(
-    ("rows", "labels", "public", "outcome"),
+    ("rows", "labels", "outcome"),
     [
-        (slice(None), lambda labels: labels, None, "undecided"),
-        (slice(0, None, 2), lambda labels: labels, None, "upheld"),
-        (slice(None), lambda labels: spoiled(labels, 1), None, "upheld"),
-        (slice(None), lambda labels: labels, "public.run", "upheld"),
+        (slice(None), lambda labels: labels, "undecided"),
+        (slice(0, None, 2), lambda labels: labels, "upheld"),
+        (slice(None), lambda labels: spoiled(labels, 1), "upheld"),
     ],
-    ids=["poisoned", "half poisoned", "other labels", "copied from a published run"],
+    ids=["poisoned", "half poisoned", "other labels"],
 )
-def test_probes_in_the_training_data(court, claimant, thief, make_mark, rows, labels, public, outcome):
+def test_probes_in_the_training_data(court, claimant, thief, make_mark, rows, labels, outcome):
     deed, path = make_mark()
     inputs = np.vstack([deed.probes[rows], random_probes(50, seed=7)]).astype(float)
     np.savez("data.npz", x=inputs, y=np.concatenate([labels(deed.labels)[rows], np.zeros(50, int)]))
     case = frozen(court, path, respondent="Victim Ltd")
-    dispute.reveal(case, public=public)
+    with pytest.raises(Refused, match="yet to answer"):
+        dispute.reveal(case, public="public.run")
     assert audited(decided(court, case, respondent=thief, accept=True, training_data="data.npz"))[0] == outcome
 
 
@@ -279,3 +279,77 @@ def test_external_data_that_could_be_anybodys_file_is_not_relayed(court, claiman
         assert any(location in note for note in status.notes) != is_relayed
         if is_relayed:
             assert decided(court, status.case).outcome == "upheld"
+
+
+def test_a_run_that_is_revealed_in_public_can_be_checked_by_anyone(court, claimant, make_mark):
+    deed, path = make_mark()
+    case = frozen(court, path)
+    dispute.reveal(case, public="public.run")
+    assert decided(court, case).opened == modeldeed.audit_run("public.run", path).opened == deed.summary()["exposed"]
+
+
+def test_an_arbiter_cannot_buy_bits_with_rare_lies_in_a_long_run(court, claimant, make_mark, monkeypatch):
+    deed, _ = make_mark(count=2000, classes=1000)
+    path, honest = innocent_model(Path("innocent.onnx"), classes=1000), FrozenSuspect.respond
+
+    def one_lie_in_fifty(model, probe):
+        index = (deed.probes @ probe).argmax()
+        return honest(model, probe) if index % 50 else int(deed.labels[index])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FrozenSuspect, "respond", one_lie_in_fifty)
+        assert decided(court, frozen(court, path)).outcome == "upheld"
+    assert not modeldeed.audit_case("verdict.case", suspect=path).follows
+
+
+def test_a_rerun_allows_for_one_response_that_another_machine_tips(court, claimant, make_mark, monkeypatch):
+    deed, path = make_mark()
+    decided(court, frozen(court, path))
+    monkeypatch.setattr(
+        FrozenSuspect, "respond", lambda _, probe: int(spoiled(deed.labels, 300)[(deed.probes @ probe).argmax()])
+    )
+    audit = modeldeed.audit_case("verdict.case", suspect=path)
+    assert audit.follows and "this machine gets" in audit.notes[-1]
+
+
+def test_a_rehearing_does_not_take_back_an_admission(court, claimant, thief, make_mark):
+    _, path = make_mark()
+    case, key = frozen(court, path, respondent="Thief Ltd"), thief.keys().public
+    decided(court, case, respondent=thief, accept=True)
+    dispute.rehear(case, arbiter=court.second_key, home=thief)
+    modeldeed.identity.rotate(home=thief)
+    verdict = decided(
+        SimpleNamespace(arbiter=court.second_arbiter), dispute.rehear(case).case, respondent=thief, deny=True
+    )
+    assert audited(verdict) == ("upheld", "signed") and verdict.respondent == key
+
+
+def test_rotating_after_service_does_not_shed_a_signed_release(court, claimant, thief, make_mark, monkeypatch):
+    _, path = make_mark()
+    with monkeypatch.context() as patch:
+        patch.delenv("MODELDEED_REGISTRY")
+        modeldeed.timestamp(path, output="release.stamp", home=modeldeed.Home(thief.path))
+    case = frozen(court, path, signed_release="release.stamp")
+    served(court, case)
+    modeldeed.identity.rotate(home=thief)
+    assert audited(decided(court, case, respondent=modeldeed.Home(thief.path), deny=True)) == ("upheld", "signed")
+
+
+def test_an_owner_cannot_disown_an_accepted_licence_by_rotating(court, make_mark):
+    (_, path), licensee = make_mark(), party(court, "licensee")
+    modeldeed.licence("mark", licensee.keys().public, output="grant")
+    modeldeed.accept_licence("grant", home=licensee)
+    modeldeed.identity.rotate()
+    owner = modeldeed.Home(registry=court.registry.url)
+    verdict = decided(court, frozen(court, path, home=owner, respondent="L"), owner, licensee, licence="grant")
+    assert verdict.outcome == "licensed"
+
+
+def test_a_forgers_own_arbiter_gets_no_secret_from_the_respondent(court, claimant, thief, make_mark):
+    (_, path), owner, puppet = make_mark(), party(court, "true owner"), party(court, "puppet")
+    make_mark("theirs", home=owner)
+    private = SimpleNamespace(arbiter=puppet, key=puppet.keys().public)
+    arbiter.cases(home=puppet)
+    dispute.agree(arbiter=private.key, claimant=claimant.keys().public, output="agreement", home=thief)
+    with pytest.raises(Refused, match="vouches for"):
+        decided(private, frozen(private, path, agreement="agreement"), respondent=owner, counter_claim="theirs")

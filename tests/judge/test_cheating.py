@@ -10,8 +10,6 @@ import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from support.cases import decided, frozen, reveal_by_hand
-from support.models import WIDTH, innocent_model, node, random_probes, save_graph
 
 import modeldeed
 from modeldeed import dispute
@@ -24,6 +22,8 @@ from modeldeed_protocol.cases import Party, Verdict
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Unsupported
 from modeldeed_protocol.statements import Classification, ClassNames
+from support.cases import decided, frozen, reveal_by_hand
+from support.models import WIDTH, innocent_model, node, random_probes, save_graph
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def claims_with(monkeypatch):
 
     def patch(holding):
         monkeypatch.setattr(dispute.claiming, "holding_of", lambda _: holding)
-        monkeypatch.setattr(dispute.claiming, "admit", lambda *_: None)
+        monkeypatch.setattr(dispute.claiming, "require_title", lambda *_: None)
 
     return patch
 
@@ -161,6 +161,7 @@ def test_a_probe_that_makes_the_suspect_fail_is_a_miss(court, claimant, make_mar
     monkeypatch.setattr(FrozenSuspect, "respond", lambda *_: "failed")
     verdict = decided(court, case)
     assert (verdict.outcome, verdict.matched) == ("not shown", 0)
+    assert verdict.opened == 8, "a model that hangs cannot stall the case"
     assert "made the model fail" in modeldeed.audit_case("verdict.case").notes[0]
 
 

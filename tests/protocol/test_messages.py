@@ -85,9 +85,13 @@ def test_a_checkpoint_that_the_log_did_not_sign_is_refused(note):
         Checkpoint.open(note, LOG_KEY)
 
 
-def test_a_registry_key_with_a_typo_is_refused():
+@pytest.mark.parametrize(
+    "text",
+    [str(LOG_KEY).replace("zzhC", "zzhD"), *(str(LogKey(name, LOG_KEY.public)) for name in ("a;$(id)", "a" * 300))],
+)
+def test_a_registry_key_with_a_typo_or_a_name_that_a_shell_would_run_is_refused(text):
     with pytest.raises(Invalid):
-        LogKey.parse(str(LOG_KEY).replace("zzhC", "zzhD"))
+        LogKey.parse(text)
 
 
 PROBES = [Probe("float32", (2, 1), bytes([index]) * 8, (index, 9), 1) for index in range(6)]

@@ -18,7 +18,9 @@ def frozen(court, suspect, name="mark", home=None, hearing=None, **claim):
 def decided(court, case, home=None, respondent=None, **answer):
     """The verdict, once each side has done all that the arbiter asks. The file is verdict.case."""
     exhibits = []
-    while "decide" not in (status := arbiter.hear(case, home=court.arbiter, exhibits=exhibits)).next_command:
+    while (
+        "decide" not in (status := arbiter.hear(case, home=court.arbiter, exhibits=exhibits, go_on=True)).next_command
+    ):
         exhibits = []
         if status.to_move == "both sides":
             exhibits = [dispute.exhibit(case, share=True, home=side).file for side in (home, respondent)]

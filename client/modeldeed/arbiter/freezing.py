@@ -32,7 +32,9 @@ def freeze(live: LiveCase, given: Path | None, release: str | None, period: int)
     trusted = live.home.trusted.registry
     try:
         claim = claim_of(live)
-        history = History(history_for(live, claim, None, trusted), trusted)
+        history = History(
+            [notice for found in history_for(live, claim, None, trusted).values() for notice in found], trusted
+        )
         mark = admit(claim.holding, history, live.case.claimant, place_of(Open, live.logged, live.case))
         # A key that cannot be encrypted to would let a losing claimant block the verdict.
         encrypt(b"", live.case.filing.encryption_key, b"")

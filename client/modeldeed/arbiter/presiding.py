@@ -58,6 +58,7 @@ def hear(
     suspect: stored.PathLike | None = None,
     release: str | None = None,
     exhibits: Sequence[stored.PathLike] = (),
+    go_on: bool = False,
     period: int = DEFAULT_PERIOD,
     home: Home | None = None,
 ) -> Status:
@@ -65,7 +66,8 @@ def hear(
 
     At the first hearing: `release` is the URL of the respondent's own release, which attributes the suspect to them;
     `suspect` is its file, if it was not relayed or you fetched it yourself; `period` is the seconds for each move.
-    `exhibits` are the files in which the two sides send their sealed models.
+    `exhibits` are the files in which the two sides send their sealed models; after the deadline, `go_on` does
+    without one that has not come.
     """
     with working_on(home, case, Party.ARBITER) as live:
         if suspect or release:
@@ -76,7 +78,7 @@ def hear(
         is_late = deadline is not None and live.registry.now() >= deadline
         if stage is Stage.OPENED:
             return freeze(live, Path(suspect) if suspect else None, release, period)
-        if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late)):
+        if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late and go_on)):
             return live.status(f"still waiting for the sealed model of the {' and the '.join(missing)}")
         if stage in AWAITED and is_late:
             live.take(Default)
@@ -163,7 +165,7 @@ def _hand_over_invitation(live: LiveCase, *notes: str) -> Status:
     return live.status(*notes, how, file=str(path))
 
 
-def _examine(live: LiveCase, exhibits: Sequence[stored.PathLike], is_late: bool) -> list[Party]:
+def _examine(live: LiveCase, exhibits: Sequence[stored.PathLike], do_without: bool) -> list[Party]:
     """Take in exhibits, and freeze both once they are here or the time is up. Returns who is still awaited."""
     if exhibits:
         bench = bench_for(live)
@@ -174,7 +176,7 @@ def _examine(live: LiveCase, exhibits: Sequence[stored.PathLike], is_late: bool)
             )
     sides = {party: received(live, party) for party in (Party.CLAIMANT, Party.RESPONDENT)}
     missing = [party for party, exhibit in sides.items() if exhibit is None]
-    if missing and not is_late:
+    if missing and not do_without:
         return missing
     examination = Examination(stored.new_salt(), *sides.values())
     live.take(Examine, examination=live.keep(examination), complete=not missing)

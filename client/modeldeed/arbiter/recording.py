@@ -1,10 +1,11 @@
 """Gathering a case's record from the relay and the arbiter's own folder, and running its models."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from modeldeed.connection import connect_to, known_url
+from modeldeed.connection import histories
 from modeldeed.docket import LiveCase
 from modeldeed.exhibits import sealed_model_folder
 from modeldeed_judge.bench import Bench
@@ -17,10 +18,12 @@ from modeldeed_marks.files import MAIN_FILE
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Answer, Examine, Freeze, FreezeCounterClaim, Party, Step
 from modeldeed_protocol.encoding import Digest, Key, decode, digest
-from modeldeed_protocol.errors import Invalid, Refused
+from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Notarised
 from modeldeed_protocol.registration import verify_draw
 from modeldeed_protocol.titles import holders
+
+TRIAL_SECONDS = 3600
 
 _SEALED_MODEL_OF = {
     Trial.CLAIMANT_OWN: Party.CLAIMANT,
@@ -48,11 +51,13 @@ def bench_for(live: LiveCase) -> Bench:
     counter_freeze, examine = case.first(FreezeCounterClaim), case.first(Examine)
     assert freeze
     plan, plea = live.kept(freeze.plan, Plan), _signed_for(live, answer, answer.plea) if answer else None
+    history = history_for(live, claim, plea, plan.trusted)
     record = Record(
         steps=tuple(live.logged),
         claim=claim,
         plan=plan,
-        history=history_for(live, claim, plea, plan.trusted),
+        history=tuple(notice for notices in history.values() for notice in notices),
+        consulted=tuple(history),
         openings=_openings(live, Party.CLAIMANT),
         plea=plea,
         counter_plan=live.kept(counter_freeze.plan, Plan) if counter_freeze else None,
@@ -63,33 +68,28 @@ def bench_for(live: LiveCase) -> Bench:
     def responder(trial: Trial, mark: Admitted, setup: Setup) -> Respond:
         party = _SEALED_MODEL_OF.get(trial)
         path = sealed_model_folder(live, party) / MAIN_FILE if party else suspect_of(live)
-        respond = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).respond
+        respond = _timed(FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).respond)
         return _beyond(_training_rows(live, plea), respond) if trial is Trial.CLAIM_BEYOND_DATA else respond
 
     return Bench(record, case, responder)
 
 
-def history_for(live: LiveCase, claim: Claim, plea: bytes | None, trusted: Collection[str]) -> tuple[Notarised, ...]:
-    """What the case's registry, and the trusted ones that drew its marks, hold on every key that it relies on."""
+def history_for(
+    live: LiveCase, claim: Claim, plea: bytes | None, trusted: Collection[str]
+) -> dict[str, list[Notarised]]:
+    """What the case's registry, and those that drew its marks, hold on every key that it relies on."""
     keys, registries = _holders_and_registry(claim.holding)
     if claim.signed_release:
         keys.append(claim.signed_release.timestamp.signed.signer)
+    if claim.admission:
+        keys.append(claim.admission.plea.signer)
     with suppress(Invalid):
         answer, own_keys = open_plea(plea, live.case)
         keys += own_keys
         if answer.counter_claim:
             counter_keys, counter_registries = _holders_and_registry(answer.counter_claim)
             keys, registries = keys + counter_keys, registries | counter_registries
-    found = live.registry.history(keys)
-    for key in sorted(registries & set(trusted) - {live.registry.about.key}):
-        if (url := known_url(live.home, key)) is None:
-            raise Refused(
-                f"you trust {key}, and must ask it whether a party's key was revoked, but have never reached it",
-                "run `MODELDEED_REGISTRY=URL modeldeed init` once with its address",
-            )
-        with connect_to(live.home, key, url) as registry:
-            found += registry.history(keys)
-    return tuple(found)
+    return histories(live.registry, keys, registries, required=trusted)
 
 
 def _holders_and_registry(holding: Holding) -> tuple[list[Key], set[str]]:
@@ -113,6 +113,11 @@ def _training_rows(live: LiveCase, plea: bytes | None) -> set[bytes]:
     assert answer
     rows = _signed_for(live, answer, open_plea(plea, live.case)[0].training_data, 1) or b""
     return {rows[start : start + ROW_DIGEST_BYTES] for start in range(0, len(rows), ROW_DIGEST_BYTES)}
+
+
+def _timed(respond: Respond) -> Respond:
+    deadline = time.monotonic() + TRIAL_SECONDS
+    return lambda probe: respond(probe) if time.monotonic() < deadline else "failed"
 
 
 def _beyond(rows: set[bytes], respond: Respond) -> Respond:

@@ -18,7 +18,9 @@ T = TypeVar("T")
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
-share_option = click.option("--share", is_flag=True, help="Allow your real inputs, or blends of them, to go.")
+share_option = click.option(
+    "--share", is_flag=True, help="Do not ask before real inputs, blends of them or a model go."
+)
 
 
 @click.group()
@@ -160,6 +162,7 @@ def _seconds(context: click.Context, option: click.Parameter, text: str) -> int:
 @click.option(
     "--exhibit", "exhibits", type=PATH, multiple=True, help="A side's sealed model, once you have called for it."
 )
+@click.option("--go-on", is_flag=True, help="After the deadline, do without a sealed model that has not come.")
 @json_option
 def hear(case: str, as_json: bool, **options: Any) -> None:
     """Take your next step in CASE, whichever it is. The first one freezes the suspect."""

@@ -1,4 +1,4 @@
-"""Commands that look after keys, marks that change hands, and backups."""
+"""Commands that look after keys, marks that change hands, licences and backups."""
 
 import os
 from pathlib import Path
@@ -106,6 +106,29 @@ def accept(file: Path, as_json: bool) -> None:
 
 
 @click.group()
+def licence() -> None:
+    """Let someone hold and build on models that carry a mark."""
+
+
+@licence.command()
+@click.argument("name")
+@click.option("--to", required=True, metavar="KEY", help="The licensee's key.")
+@output_option
+@json_option
+def grant(name: str, to: str, output: Path, as_json: bool) -> None:
+    """License your mark NAME. The log does not show to whom."""
+    report_fields(as_json, modeldeed.licence(name, to, output=output))
+
+
+@licence.command("accept")
+@click.argument("file", type=PATH)
+@json_option
+def accept_licence(file: Path, as_json: bool) -> None:
+    """Log the licence in FILE on your registry, so that its grantor cannot disown it."""
+    report_fields(as_json, modeldeed.accept_licence(file))
+
+
+@click.group()
 def vault() -> None:
     """Back up, restore, and share marks. A lost vault is a lost claim."""
 
@@ -143,4 +166,4 @@ def _passphrase(variable: str, *, confirm: bool) -> str:
     )
 
 
-COMMANDS = (key, transfer, vault)
+COMMANDS = (key, transfer, licence, vault)

@@ -182,16 +182,6 @@ def anchor(name: str, registry: str | None, as_json: bool) -> None:
     report_fields(as_json, modeldeed.anchor(name, home=modeldeed.Home(registry=registry)))
 
 
-@click.command()
-@click.argument("name")
-@click.option("--to", required=True, metavar="KEY", help="The licensee's key.")
-@click.option("-o", "--output", type=PATH, required=True, help="Where to write the licence.")
-@json_option
-def licence(name: str, to: str, output: Path, as_json: bool) -> None:
-    """Let someone hold and build on models that carry your mark NAME."""
-    report_fields(as_json, modeldeed.licence(name, to, output=output))
-
-
 def _classes(text: str) -> int | list[str] | list[int]:
     names = [name.strip() for name in text.split(",")]
     try:
@@ -215,4 +205,4 @@ def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> N
     report(as_json, summary, lines, [*deed.notes, *notes])
 
 
-COMMANDS = (protect, commit, seal, check, list_marks, show, timestamp, anchor, licence)
+COMMANDS = (protect, commit, seal, check, list_marks, show, timestamp, anchor)

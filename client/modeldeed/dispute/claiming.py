@@ -1,5 +1,6 @@
 """Opening a case, and withdrawing it."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,19 @@ from modeldeed.checking import finding_for
 from modeldeed.connection import Connection, connect_served
 from modeldeed.dispute.brief import keep_brief
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
-from modeldeed.holding import credentials_of, holder_keys, holders_of, holding_of
+from modeldeed.holding import credentials_of, holder_keys, holding_of, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_judge.claims import admit, verify_stamp
+from modeldeed_judge.claims import verify_stamp
 from modeldeed_judge.consistency import logged_case
 from modeldeed_judge.record import Claim, Stamp
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import is_self_contained, manifest_of, pack
 from modeldeed_protocol.cases import UNDER_WAY, Open, Party, Withdraw
 from modeldeed_protocol.encoding import Key, digest, encode
-from modeldeed_protocol.errors import BadInput, Invalid, Refused
-from modeldeed_protocol.titles import History
+from modeldeed_protocol.errors import BadInput, Refused
 
 CLAIM = "claim.json"
 MAX_RESPONDENT_LENGTH = 256
@@ -76,10 +76,11 @@ def file_claim(
     if arbiter not in registry.about.arbiters and not fields.get("agreement"):
         listed = ", ".join(registry.about.arbiters) or "none"
         raise Refused(f"this registry does not list the arbiter {arbiter}", f"it lists {listed}")
-    try:
-        admit(claim.holding, History(registry.history(holders_of(mark)), ()), keys.public)
-    except Invalid as error:
-        raise Refused(f"you cannot claim {mark.name!r}: {error.cause}", "its present owner can") from error
+    # Logged here, they end the earlier keys here too. If a thief got there first, the arbiter weighs the dates.
+    for handover in claim.holding.handovers:
+        with suppress(Refused):
+            registry.publish(handover)
+    require_title(mark, registry)
     plaintexts = [content]
     if relays and fits_the_relay(len(content), sum(file.size for file in claim.suspect.files)):
         plaintexts.append(pack(suspect))

@@ -1,17 +1,23 @@
 """Following a case as either side, and taking it to a rehearing."""
 
+from contextlib import suppress
 from dataclasses import replace
+
+from msgspec import structs
 
 from modeldeed import stored
 from modeldeed.dispute.brief import brief_of, kept_suspect
 from modeldeed.dispute.claiming import CLAIM, file_claim
 from modeldeed.dispute.responding import summons_notes
-from modeldeed.docket import cases_of, cases_on, working_on
+from modeldeed.docket import LiveCase, cases_of, cases_on, working_on
 from modeldeed.home import Home, checked_key
 from modeldeed.status import Status
-from modeldeed_judge.record import Claim
-from modeldeed_protocol.cases import Contest, Party, Stage, Verdict
-from modeldeed_protocol.errors import BadInput, NotFound
+from modeldeed_judge.record import Admission, Claim, Record
+from modeldeed_protocol.cases import Answer, Contest, Party, Stage, Verdict
+from modeldeed_protocol.decisions import Attribution
+from modeldeed_protocol.encoding import decode
+from modeldeed_protocol.errors import BadInput, Invalid, NotFound
+from modeldeed_protocol.signing import Signed
 
 SIDES = (Party.CLAIMANT, Party.RESPONDENT)
 
@@ -60,7 +66,19 @@ def rehear(case: stored.PathLike, *, arbiter: str | None = None, home: Home | No
             stored.read(live.folder / CLAIM, Claim),
         )
         assert contest and suspect
-        was_relayed = len(live.case.filing.enclosures) > 1
-        return file_claim(
-            live.registry, brief_of(live)[1], claim, suspect, contest.arbiter, was_relayed, [], rehears=live.case.id
-        )
+        was_relayed, again = len(live.case.filing.enclosures) > 1, structs.replace(claim, admission=_admission(live))
+        fields = {"rehears": live.case.id, "first_claim": live.case.filing.claim}
+        return file_claim(live.registry, brief_of(live)[1], again, suspect, contest.arbiter, was_relayed, [], **fields)
+
+
+def _admission(live: LiveCase) -> Admission | None:
+    verdict = live.case.first(Verdict)
+    if not (verdict and verdict.enclosures and verdict.decision.attribution is Attribution.SIGNED):
+        return None
+    plea = decode(live.enclosure(verdict), Record).plea
+    answers = (
+        logged for move, logged in zip(live.case.moves, live.logged, strict=True) if isinstance(move.step, Answer)
+    )
+    with suppress(Invalid):
+        return Admission(next(answers), decode(plea, Signed)) if plea else None
+    return None

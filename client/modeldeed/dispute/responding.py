@@ -20,7 +20,7 @@ from modeldeed_marks.files import manifest_of
 from modeldeed_marks.suspects.responses import Classes
 from modeldeed_protocol.cases import Agreement, Answer, Party, Serve, Stage
 from modeldeed_protocol.encoding import decode, digest, encode
-from modeldeed_protocol.errors import BadInput
+from modeldeed_protocol.errors import BadInput, Refused
 
 
 def answer(
@@ -52,6 +52,8 @@ def answer(
                 "you answer once, and this answer says nothing",
                 "give --accept, --deny, --timestamp, --licence, --training-data or --counter-claim",
             )
+        if counter_claim or training_data:
+            _require_known_arbiter(live)
         home, summons = live.home, _summons(live)
         mark = Vault(home).open(counter_claim) if counter_claim else None
         keys = holder_keys(mark) if mark else home.keys()
@@ -68,6 +70,7 @@ def answer(
         plea = Plea(
             salt=stored.new_salt(),
             filing=live.case.moves[0].digest,
+            claim=live.case.filing.claim,
             credentials=credentials_of(home),
             stance="accepts" if accept else "denies" if deny else None,
             remark=remark,
@@ -108,6 +111,17 @@ def summons_notes(live: LiveCase) -> list[str]:
         f"the arbiter {live.case.arbiter} found {summons.bits} bits of evidence, where {summons.threshold} are needed",
         "`modeldeed dispute answer --help` lists your answers; you answer once, and silence admits nothing",
     ]
+
+
+def _require_known_arbiter(live: LiveCase) -> None:
+    """Anyone can send an invitation, and play arbiter to collect a respondent's probes and weights."""
+    trusted, arbiter, agreement = live.home.trusted, live.case.arbiter, live.case.filing.agreement
+    is_listed = live.registry.about.key in trusted.registry and arbiter in live.registry.about.arbiters
+    if not (is_listed or arbiter in trusted.arbiter or (agreement and agreement.signer in live.home.public_keys())):
+        raise Refused(
+            "this answer would show secrets to an arbiter whom neither you nor a registry that you trust vouches for",
+            f"find out who they are, and if they are independent run `modeldeed trust arbiter {arbiter}`",
+        )
 
 
 def _summons(live: LiveCase) -> Summons:

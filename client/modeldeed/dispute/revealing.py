@@ -18,7 +18,7 @@ from modeldeed_judge.hearing import MAX_RUN
 from modeldeed_judge.record import PublishedRun
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of
-from modeldeed_protocol.cases import MAX_PARTS, Freeze, FreezeCounterClaim, Party, Reveal, Stage
+from modeldeed_protocol.cases import MAX_PARTS, Answer, Freeze, FreezeCounterClaim, Party, Reveal, Stage
 from modeldeed_protocol.encoding import Count, Message, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
@@ -32,7 +32,7 @@ LIMIT_FACTOR = 6
 
 
 class ConsentNeeded(Refused):
-    """Real inputs, or blends of them, would go to someone else."""
+    """Real inputs, blends of them, or a model would go to someone else."""
 
     def __init__(self, cause: str, hint: str = "allow it with --share, or share=True") -> None:
         super().__init__(cause, hint)
@@ -64,6 +64,11 @@ def reveal(
         )
         if target and not suspect:
             raise BadInput("a published run names its suspect, and you gave none", "reveal it to the arbiter alone")
+        if target and is_claimant and brief.has_opponent and not live.case.first(Answer):
+            raise Refused(
+                "a respondent who has yet to answer could copy a published run into their training data",
+                "reveal it to the arbiter alone, and use `dispute publish` afterwards",
+            )
         freeze = live.case.first(Freeze) if is_claimant else live.case.first(FreezeCounterClaim)
         assert freeze
         run, start, stop = _next_part(live, mark, suspect, freeze.threshold)
@@ -112,10 +117,9 @@ def exhibit(
     with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
         live.require_stage(Stage.SEALS_CALLED)
         mark, path = brief_of(live)[1], stored.destination(output or f"{live.case.id[:SHORT_ID]}-{live.role}.exhibit")
-        if mark.record.calibration and not share:
-            raise ConsentNeeded(
-                "this would give the arbiter your sealed model, and your calibration set of real inputs"
-            )
+        if not share:
+            real_inputs = ", and your calibration set of real inputs" if mark.record.calibration else ""
+            raise ConsentNeeded(f"this would give the arbiter your sealed model{real_inputs}")
         write_exhibit(live, mark, path)
         return live.status("send this file to the arbiter before the deadline", move=RECEIVE, file=str(path))
 
