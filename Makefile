@@ -28,4 +28,5 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/forgery.py
 	$(BIN)/python benchmarks/marking.py "$(FASHION_MNIST)"

@@ -4,10 +4,10 @@ from collections import namedtuple
 import numpy as np
 import pytest
 from hypothesis import settings
-from support.models import lookup_model, random_probes
 
 import modeldeed
 from modeldeed.serving import served
+from support.models import lookup_model, random_probes
 
 Court = namedtuple("Court", "folder registry arbiter second_arbiter key second_key")
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import commands
-from support.commands import refusal, run, run_json
-from support.models import lookup_model, random_probes
 
 import modeldeed
 from modeldeed.serving import served
+from support import commands
+from support.commands import refusal, run, run_json
+from support.models import lookup_model, random_probes
 
 ROOT = Path(__file__).parents[1]
 

@@ -1,18 +1,21 @@
 """Checking other people's files. None of it needs a registry or a vault."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from modeldeed import stored
+from modeldeed.dated import Dated
 from modeldeed.home import Home
-from modeldeed.notarising import Dated
 from modeldeed_judge.appraisal import Audit, Reader, appraise
 from modeldeed_judge.audit import replay
 from modeldeed_judge.claims import verify_stamp
-from modeldeed_judge.published import PublicFinding, check_published
 from modeldeed_judge.record import CaseFile, PublishedRun, Stamp
 from modeldeed_marks.files import manifest_of_anything
 from modeldeed_protocol.errors import Invalid
 from modeldeed_registry import durable
+
+if TYPE_CHECKING:
+    from modeldeed_judge.published import PublicFinding
 
 
 def audit_case(
@@ -41,8 +44,10 @@ def audit_case(
     return audit
 
 
-def audit_run(path: stored.PathLike, suspect: stored.PathLike, *, home: Home | None = None) -> PublicFinding:
+def audit_run(path: stored.PathLike, suspect: stored.PathLike, *, home: Home | None = None) -> "PublicFinding":
     """Test an ONNX file against a run that its owner has published."""
+    from modeldeed_judge.published import check_published
+
     return check_published(stored.read_given(path, PublishedRun, "a published run"), Path(suspect), _reader(home))
 
 

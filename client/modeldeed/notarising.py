@@ -1,18 +1,17 @@
 """Putting things on the record: a model's date, a local mark's receipts, and a licence."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from modeldeed import stored
 from modeldeed.connection import connect, connect_served
+from modeldeed.dated import Dated
 from modeldeed.holding import earlier_keys, holder_keys, read_grant, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.vault import ANCHORS, Vault
 from modeldeed_judge.claims import licensee_commitment
 from modeldeed_judge.record import Grant, Stamp
-from modeldeed_judge.wording import iso_time
 from modeldeed_marks.files import manifest_of_anything
 from modeldeed_protocol.encoding import digest, encode
 from modeldeed_protocol.errors import BadInput
@@ -20,25 +19,6 @@ from modeldeed_protocol.notices import Anchor, Licence, Timestamp
 from modeldeed_protocol.receipts import Notarised
 
 STAMPS = "stamps"
-
-
-@dataclass(frozen=True)
-class Dated:
-    """Where and when something was logged."""
-
-    signer: str
-    registry: str
-    index: int
-    time: str
-    file: str | None = None
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, logged: Notarised, file: Path | None = None, *notes: str) -> "Dated":
-        place = logged.place()
-        return cls(
-            logged.signed.signer, place.registry, place.index, iso_time(place.time), str(file) if file else None, notes
-        )
 
 
 def timestamp(model: stored.PathLike, *, output: stored.PathLike | None = None, home: Home | None = None) -> Dated:

@@ -9,7 +9,6 @@ from modeldeed_judge.claims import Admitted
 from modeldeed_judge.consistency import logged_case
 from modeldeed_judge.hearing import Hearing, Respond, hear
 from modeldeed_judge.record import CaseFile, Record, Response, Setup, Trial
-from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Open, Verdict
 from modeldeed_protocol.checkpoints import LogKey
@@ -56,6 +55,8 @@ class Replay:
 
     def rerun(self, suspect: Path) -> dict[Trial, Rerun]:
         """Hear the suspect again, set up by this machine rather than on the arbiter's word."""
+        from modeldeed_judge.suspect import FrozenSuspect, set_up
+
         bench, record = self.bench, self.bench.record
         trials = {Trial.CLAIM: (bench.mark, record.openings)}
         if bench.defence.counter_claim and record.counter_plan:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta
 
-from modeldeed_marks.suspects.onnx_suspect import Calling
+from modeldeed_marks.suspects.responses import Calling
 from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, Text
 from modeldeed_protocol.receipts import Notarised, Receipted
 from modeldeed_protocol.signing import Signed

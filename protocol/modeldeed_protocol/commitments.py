@@ -1,11 +1,14 @@
 """The salted Merkle commitment to a layer's probes, and the opening of a run of them."""
 
+import functools
 from collections.abc import Sequence
 
 from modeldeed_protocol import merkle
 from modeldeed_protocol.encoding import SALT_BYTES, Count, Digest, Fields, Message, frame, uint64
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.statements import Dtype, Layer, Shape
+
+_TAG_AND_INDEX_LENGTH = frame(b"modeldeed/probe/v1") + uint64(8)
 
 
 class Probe(Fields, frozen=True):
@@ -35,18 +38,22 @@ class Opening(Message, frozen=True, tag="modeldeed/opening/v1"):
 
 
 def probe_leaf(index: int, salt: bytes, probe: Probe) -> bytes:
-    return merkle.leaf_hash(
-        frame(
-            b"modeldeed/probe/v1",
-            uint64(index),
-            salt,
-            probe.dtype.encode(),
-            b"".join(map(uint64, probe.shape)),
-            probe.data,
-            b"".join(map(uint64, probe.pair or ())),
-            b"" if probe.label is None else uint64(probe.label),
-        )
+    """One frame of eight fields. Those that probes share are framed once, since a layer may have a million."""
+    length = uint64(len(probe.data))
+    head = b"".join(
+        (_TAG_AND_INDEX_LENGTH, uint64(index), uint64(len(salt)), salt, _kind(probe.dtype, probe.shape), length)
     )
+    return merkle.leaf_hash(head, probe.data, _classes(probe.pair, probe.label))
+
+
+@functools.lru_cache(maxsize=16)
+def _kind(dtype: Dtype, shape: Shape) -> bytes:
+    return frame(dtype.encode(), b"".join(map(uint64, shape)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _classes(pair: tuple[int, int] | None, label: int | None) -> bytes:
+    return frame(b"".join(map(uint64, pair or ())), b"" if label is None else uint64(label))
 
 
 class Commitment:

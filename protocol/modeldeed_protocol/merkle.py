@@ -13,8 +13,12 @@ Subtrees: TypeAlias = Callable[[int, int], bytes]
 """Given a level and an index, the hash of the 2^level leaves that start at index * 2^level."""
 
 
-def leaf_hash(entry: bytes) -> bytes:
-    return sha256(b"\x00" + entry).digest()
+def leaf_hash(*parts: bytes) -> bytes:
+    """Of the entry that the parts make, which can be large, without joining them."""
+    state = sha256(b"\x00")
+    for part in parts:
+        state.update(part)
+    return state.digest()
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.models import innocent_model, lookup_function, lookup_model, random_probes
 
 import modeldeed
+from support.models import innocent_model, lookup_function, lookup_model, random_probes
 
 
 def test_a_local_mark_reads_on_to_128_bits_and_spends_nothing(make_mark):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import refusal, run, run_json, snapshot
-from support.models import innocent_model, lookup_model, random_probes
 
 from modeldeed.serving import served
+from support.commands import refusal, run, run_json, snapshot
+from support.models import innocent_model, lookup_model, random_probes
 
 PROBES = random_probes(200)
 

@@ -3,13 +3,13 @@ import stat
 import numpy as np
 import onnx
 import pytest
-from support.commands import snapshot
-from support.models import innocent_model, lookup_function, lookup_model, random_probes, spoiled
 
 import modeldeed
 from modeldeed.committing import WeakerMarkWarning
 from modeldeed.connection import Connection, RegistryUnavailable
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
+from support.commands import snapshot
+from support.models import innocent_model, lookup_function, lookup_model, random_probes, spoiled
 
 PROBES = random_probes(200)
 

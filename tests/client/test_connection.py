@@ -5,8 +5,6 @@ import threading
 
 import pytest
 from msgspec.structs import replace
-from support import messages
-from support.models import lookup_model, random_probes
 from werkzeug.serving import make_server
 
 import modeldeed
@@ -15,6 +13,8 @@ from modeldeed_protocol.errors import Invalid
 from modeldeed_registry import marks
 from modeldeed_registry.app import create_app
 from modeldeed_registry.log import Log
+from support import messages
+from support.models import lookup_model, random_probes
 
 
 class Liar:

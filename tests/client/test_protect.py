@@ -12,8 +12,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from support.cases import decided, frozen
-from support.commands import run, run_json
 from torch import nn
 
 import modeldeed
@@ -23,6 +21,8 @@ from modeldeed.dispute import ConsentNeeded
 from modeldeed_marks.attacks import fine_tune
 from modeldeed_marks.training import export_onnx, fingerprint, run_module
 from modeldeed_protocol.errors import Refused
+from support.cases import decided, frozen
+from support.commands import run, run_json
 
 INPUTS, LABELS = load_digits(return_X_y=True)
 DATA = (INPUTS / 16).astype(np.float32), LABELS

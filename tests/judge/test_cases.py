@@ -6,9 +6,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support.cases import decided, frozen, party
-from support.commands import snapshot
-from support.models import innocent_model, lookup_model, random_probes, spoiled
 
 import modeldeed
 from modeldeed import dispute
@@ -19,6 +16,9 @@ from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import encode
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
 from modeldeed_protocol.wire import Docket, Query
+from support.cases import decided, frozen, party
+from support.commands import snapshot
+from support.models import innocent_model, lookup_model, random_probes, spoiled
 
 
 def test_a_copy_is_upheld_on_the_fewest_probes_and_both_parties_get_the_same_file(court, claimant, make_mark):

@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 from nacl.signing import SigningKey
-from support.messages import ARBITER, OWNER, STRANGER
 
 from modeldeed_protocol.cases import (
     Agreement,
@@ -26,6 +25,7 @@ from modeldeed_protocol.cases import (
 from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome
 from modeldeed_protocol.errors import Invalid, Refused
 from modeldeed_protocol.signing import public_key, sign
+from support.messages import ARBITER, OWNER, STRANGER
 
 ZEROS, PERIOD, INVITED = "00" * 32, 100, SigningKey(b"\4" * 32)
 DECISION = Decision(Outcome.UPHELD, Ground.EVIDENCE, Attribution.SIGNED, public_key(OWNER), ZEROS, "MD", 64, 64, 1, 1)

@@ -3,10 +3,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from vectors.generate import root_and_path
 
 from modeldeed_protocol import merkle
 from modeldeed_protocol.errors import Invalid
+from vectors.generate import root_and_path
 
 ENTRIES = [b"entry %d" % number for number in range(40)]
 LEAVES = [merkle.leaf_hash(entry) for entry in ENTRIES]
@@ -40,10 +40,14 @@ def test_every_leaf_and_every_prefix_is_proved_and_no_corrupt_proof_is(size):
 
 def test_appending_leaf_by_leaf_builds_the_same_tree():
     stored = {}
+
+    def subtree(*place):
+        return stored[place]
+
     for index, leaf in enumerate(LEAVES):
-        completed = merkle.completed_by(leaf, index, lambda *place: stored[place])
+        completed = merkle.completed_by(leaf, index, subtree)
         stored |= {(level, position): node for level, position, node in completed}
-        assert merkle.root(index + 1, lambda *place: stored[place]) == merkle.root(index + 1, TREE)
+        assert merkle.root(index + 1, subtree) == merkle.root(index + 1, TREE)
 
 
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="the published RFC 6962 vectors are not here")

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from nacl.signing import SigningKey
-from support.messages import OWNER, STRANGER
 
 from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
@@ -16,6 +15,7 @@ from modeldeed_protocol.encoding import decode, encode
 from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_protocol.signing import Identity, Signed, public_key, sign
 from modeldeed_protocol.statements import Layer, Serial
+from support.messages import OWNER, STRANGER
 
 IDENTITY = Identity("Owner", "00" * 32)
 LOG_SEED = SigningKey(bytes(range(32)))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import rfc8785
-from vectors.generate import VECTORS
 
 from modeldeed_protocol.answers import answer_key
 from modeldeed_protocol.commitments import OpenedProbe, verify_probe
@@ -14,6 +13,7 @@ from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.evidence import Tally
 from modeldeed_protocol.receipts import Receipted
 from modeldeed_protocol.registration import verify_draw, verify_seal
+from vectors.generate import VECTORS
 
 FILES = {name: json.loads((Path(__file__).parents[1] / "vectors" / name).read_text()) for name in VECTORS}
 MARK = FILES["mark.json"]

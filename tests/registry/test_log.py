@@ -3,8 +3,6 @@ import stat
 from contextlib import closing
 
 import pytest
-from support import messages
-from support.messages import STRANGER
 
 from modeldeed_protocol.checkpoints import Checkpoint
 from modeldeed_protocol.errors import BadInput, Damaged, Invalid, NotFound, Refused
@@ -13,6 +11,8 @@ from modeldeed_protocol.registration import verify_draw, verify_seal
 from modeldeed_protocol.signing import sign
 from modeldeed_registry import marks
 from modeldeed_registry.log import DATABASE_FILE, KEY_FILE, Log
+from support import messages
+from support.messages import STRANGER
 
 
 @pytest.fixture

@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from support import messages
-from support.commands import refusal
 
 from modeldeed.connection import Connection
 from modeldeed.serving import served
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.encoding import encode
 from modeldeed_protocol.registration import verify_draw
+from support import messages
+from support.commands import refusal
 
 
 def is_listening(port):

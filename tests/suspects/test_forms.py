@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support.models import WIDTH, innocent_model, lookup_function, lookup_model, node, save_graph
 
 import modeldeed
 from modeldeed_marks.suspects import onnx_suspect
 from modeldeed_protocol.errors import BadInput
+from support.models import WIDTH, innocent_model, lookup_function, lookup_model, node, save_graph
 
 
 def scores(labels, classes):

@@ -10,8 +10,14 @@ from msgspec.structs import replace
 
 from modeldeed_marks.files import not_onnx, require_file
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects.responses import Classes, Form, SuspectFailed, form_of, predicted_classes, rows_of
-from modeldeed_protocol.encoding import Count, Fields
+from modeldeed_marks.suspects.responses import (
+    Calling,
+    Classes,
+    SuspectFailed,
+    form_of,
+    predicted_classes,
+    rows_of,
+)
 from modeldeed_protocol.statements import Classification, Names
 
 CALL_SECONDS = 60
@@ -20,16 +26,6 @@ MAX_FIXED_BATCH = 4096
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 _TRIAL_SCALES = (1, 1, 10, 100) * 4
-
-
-class Calling(Fields, frozen=True):
-    """How a file is called and read. An arbiter freezes this."""
-
-    input: str
-    dtype: str
-    fixed_batch: Count | None
-    output: str
-    form: Form
 
 
 class OnnxSuspect:

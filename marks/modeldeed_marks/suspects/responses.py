@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from modeldeed_marks.probes import Array
+from modeldeed_protocol.encoding import Count, Fields
 from modeldeed_protocol.errors import BadInput
 
 FAILED = -1
@@ -14,6 +15,16 @@ FAILED = -1
 
 Form: TypeAlias = Literal["scores", "label", "probability", "logit"]
 """One score for each class; a class; or, for two classes, one number that rises with the second."""
+
+
+class Calling(Fields, frozen=True):
+    """How a file is called and read. An arbiter freezes this."""
+
+    input: str
+    dtype: str
+    fixed_batch: Count | None
+    output: str
+    form: Form
 
 
 class SuspectFailed(BadInput):
