@@ -72,8 +72,8 @@ def read_given(path: PathLike, kind: type[M], what: str) -> M:
     """A file from someone else. Raises Invalid if it is of the right kind, but malformed."""
     path, wanted = Path(path), str(kind.__struct_config__.tag)
     try:
-        # An editor or a mail program may have reindented it. Every signature is over the compact form.
-        content = msgspec.json.format(given_bytes(path, what).decode("utf-8-sig").encode(), indent=-1)
+        # A tool may have reindented, reordered or escaped it. Every signature is over the canonical form.
+        content = encode(msgspec.json.decode(given_bytes(path, what).decode("utf-8-sig")))
         found = msgspec.json.decode(content, type=_Typed).type
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not {what}, or is cut off", "check the path, or ask for the file again") from error

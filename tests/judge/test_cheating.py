@@ -189,11 +189,11 @@ def test_an_arbiter_who_signs_another_verdict_than_the_evidence_gives_is_caught(
     assert "does not follow" in modeldeed.audit_case("lie.case").reason
 
 
-def test_no_change_to_a_case_file_is_accepted_but_reindenting_is_no_change(court, claimant, make_mark):
+def test_no_change_to_a_case_file_is_accepted_but_saving_it_again_is_no_change(court, claimant, make_mark):
     _, path = make_mark()
     decided(court, frozen(court, path))
     content, altered = Path("verdict.case").read_bytes(), Path("altered.case")
-    altered.write_text(json.dumps(json.loads(content), indent=2, ensure_ascii=False), "utf-8-sig", newline="\r\n")
+    altered.write_text(json.dumps(json.loads(content, object_pairs_hook=lambda pairs: dict(pairs[::-1])), indent=2), "utf-8-sig", newline="\r\n")
     assert modeldeed.audit_case(altered).follows
     assert len(decode(decode(content, CaseFile).record, Record).responses[Trial.CLAIM]) == 23
     dice, verdict_starts = random.Random(0), content.rindex(b'"verdict":')

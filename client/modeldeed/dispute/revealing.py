@@ -130,7 +130,9 @@ def _next_part(live: LiveCase, mark: StoredMark, suspect: Path | None, threshold
     start = run.cuts[parts]
     # Base64 and the proof take less than as much again as the probe itself, plus a kilobyte or two.
     room = max(1, MAX_ENCLOSURE_BYTES // (2 * mark.layer(run.layer).probes.inputs[0].nbytes + 2048))
-    wanted = run.goal if start < run.goal else start + max(1, (start - run.cuts[0]) // 2)
+    # Before the answer only arithmetic can have differed. After it come new tests, and each round may take weeks.
+    more = (start - run.cuts[0]) * (4 if live.case.first(Answer) else 1) // 2
+    wanted = run.goal if start < run.goal else start + max(1, more)
     stop = min(wanted, start + room, run.limit)
     return replace(run, cuts=(*run.cuts[: parts + 1], stop)), start, stop
 
