@@ -126,8 +126,9 @@ def revoke(key: str, *, abandon_marks: bool = False, home: Home | None = None) -
             f"nobody could ever claim {', '.join(held[:5])} again",
             "`modeldeed key rotate` ends the key and keeps its marks; or pass --abandon-marks",
         )
+    rotation = next((handover.digest for handover in chain_from(home, key) if is_ours), None)
     # A delegation ends only by the key that signed it, and those of a rotated key have ended already.
-    signed = home.keys(key if is_ours else None).sign(Revocation(key))
+    signed = home.keys(key if is_ours else None).sign(Revocation(key, rotation))
     change = _announce(home, key, [signed])
     keep(home, signed)
     return change

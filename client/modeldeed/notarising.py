@@ -14,9 +14,11 @@ from modeldeed_judge.claims import licensee_commitment
 from modeldeed_judge.record import Grant, Stamp
 from modeldeed_marks.files import manifest_of_anything
 from modeldeed_protocol.encoding import digest, encode
-from modeldeed_protocol.errors import BadInput
+from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.notices import Anchor, Licence, Timestamp
 from modeldeed_protocol.receipts import Notarised
+from modeldeed_protocol.statements import serial_for
+from modeldeed_protocol.titles import History
 
 STAMPS = "stamps"
 
@@ -74,7 +76,18 @@ def accept_licence(path: stored.PathLike, *, home: Home | None = None) -> Dated:
     key = home.init()
     grant = read_grant(path, [key, *earlier_keys(home, key)])
     with connect_served(home, "accepting a licence") as registry:
-        logged = registry.publish(grant.licence.signed)
+        signed = grant.licence.signed
+        logged, history = registry.publish(signed), History(registry.history([signed.signer]), home.trusted.registry)
+    mark = signed.open(Licence).mark
+    if not history.had_authority(signed.signer, [grant.licence.place(), logged.place()], mark):
+        raise Refused(
+            f"the key that signed {path} had already given the mark away", "ask its present owner for a licence"
+        )
     if logged.registry not in (known.registry for known in (grant.licence, *grant.copies)):
         stored.write(Path(path), replace(grant, copies=(*grant.copies, logged)))
-    return Dated.of(logged, Path(path), "keep this file: it is your answer to a claim")
+    return Dated.of(
+        logged,
+        Path(path),
+        f"keep this file: it is your answer to a claim on {serial_for(mark).number}, if that key holds the mark",
+        "this receipt protects it only before an arbiter who trusts this registry",
+    )

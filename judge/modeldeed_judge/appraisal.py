@@ -99,7 +99,7 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> A
         suspect_was_rerun=bool(suspect),
         parties=_parties(replayed, reader),
         keys=keys,
-        notes=(*bench.remarks, *_caveats(replayed, bool(suspect)), *differences),
+        notes=(*bench.remarks, *_caveats(replayed, reader, bool(suspect)), *differences),
     )
 
 
@@ -129,7 +129,7 @@ def _parties(replayed: Replay, reader: Reader) -> tuple[Named, ...]:
     return claimant, named(Party.RESPONDENT, defence.keys[-1], defence.plea.credentials, Answer)
 
 
-def _caveats(replayed: Replay, was_rerun: bool) -> list[str]:
+def _caveats(replayed: Replay, reader: Reader, was_rerun: bool) -> list[str]:
     bench = replayed.bench
     on_their_word = {
         "the suspect's responses": not was_rerun,
@@ -147,6 +147,8 @@ def _caveats(replayed: Replay, was_rerun: bool) -> list[str]:
         caveats.append("the registry that drew the mark was not asked whether its owner's key had been revoked")
     if Trial.CLAIM_BEYOND_DATA in bench.hearings:
         caveats.append("the training data is undated, and anyone who had learned the probes could have listed them")
+    if any(map(bench.case.has_defaulted, Party)) and bench.case.filing.registry not in reader.registries:
+        caveats.append("a party was held to be late by the clock of a registry that you have not trusted")
     freeze = bench.case.first(Freeze)
     if freeze and freeze.period < DAY and (bench.record.examination or any(map(bench.case.has_defaulted, Party))):
         caveats.append(f"the arbiter gave the parties only {freeze.period} seconds for each move")

@@ -68,9 +68,14 @@ def defence_in(record: Record, case: Case, mark: Admitted, history: History) -> 
     if case.first(Answer):
         with defence.considering("the respondent's answer"):
             plea, keys = open_plea(record.plea, case)
-            if history.title(keys[0], plea.rotations, place_of(Answer, record.steps, case)) != keys:
-                raise Invalid("its rotations do not lead to its signer")
-            defence.plea, defence.keys = plea, keys
+            answered = place_of(Answer, record.steps, case)
+            defence.plea, defence.keys = plea, history.title(keys[-1], (), answered)
+            with defence.considering("the respondent's earlier key"):
+                if history.title(keys[0], plea.rotations, answered) != keys:
+                    raise Invalid("the rotations do not lead to the key that answered")
+                defence.keys = keys
+            if plea.suspect != record.claim.suspect:
+                defence.remarks.append("the respondent was summoned about other files than the suspect")
     else:
         defence.remarks.append("the respondent did not answer in time; their silence is no evidence")
     _attribute(defence, record, case, mark, history)
@@ -102,6 +107,8 @@ def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, his
         defence.attribution, defence.attributed_to = Attribution.SIGNED, signers[0]
     elif record.plan.fetched_from and (not agreement or agreement.signer in defence.keys):
         defence.attribution, defence.attributed_to = Attribution.FETCHED, record.plan.fetched_from
+    if plea and signers and signers[0] not in defence.keys:
+        defence.remarks.append("the key that answered is not the one that signed, and the verdict is not against it")
     if plea and plea.stance == "denies":
         effect = ", which overrides nothing" if defence.attributed_to else ""
         defence.remarks.append(f"the respondent denies that the suspect is theirs{effect}")
@@ -134,9 +141,8 @@ def _signer_of_admission(admission: Admission, claim: Claim, case: Case, history
 def _admits(plea: Plea, keys: list[Key], claim: Claim) -> bool:
     """By saying so, or by showing their own timestamp of the suspect."""
     stamp = plea.timestamp
-    return plea.stance == "accepts" or bool(
-        stamp and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
-    )
+    is_own_stamp = stamp is not None and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
+    return plea.suspect == claim.suspect and (plea.stance == "accepts" or is_own_stamp)
 
 
 def _consider(defence: Defence, plea: Plea, claim: Claim, mark: Admitted, history: History) -> None:

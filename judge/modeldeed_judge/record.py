@@ -110,6 +110,8 @@ class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
     salt: Salt
     filing: Digest
     claim: Digest
+    suspect: Manifest
+    """As the summons gave it, so that an arbiter cannot get one model accepted in place of another."""
     credentials: Credentials
     stance: Literal["accepts", "denies"] | None = None
     """Whether the suspect is theirs."""

@@ -26,6 +26,8 @@ class Revocation(Message, frozen=True, tag="modeldeed/revocation/v1"):
     """Signed by the key itself, it ends that key. Signed by another, it ends that one's delegation to the key."""
 
     key: Key
+    after: Digest | None = None
+    """The rotation that it follows, so that carrying it alone to another log cannot undo that rotation."""
 
 
 class Delegation(Message, frozen=True, tag="modeldeed/delegation/v1"):
@@ -71,9 +73,13 @@ def open_handover(signed: Signed) -> tuple[Key, Offer]:
     return notice.offer.signer, notice.offer.open(Offer)
 
 
+def revokes(notice: Notice, key: Key) -> bool:
+    return isinstance(notice, Revocation) and notice.key == key
+
+
 def ends_authority(signed: Signed, key: Key, mark: Digest | None = None) -> bool:
     """Whether a notice retires a key, or takes a given mark from it."""
     notice = open_notice(signed)
     if isinstance(notice, Handover):
         return notice.offer.signer == key and notice.offer.open(Offer).mark in (None, mark)
-    return notice == Revocation(key) and signed.signer == key
+    return revokes(notice, key) and signed.signer == key

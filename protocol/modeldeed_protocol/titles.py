@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from modeldeed_protocol.encoding import Digest, Key
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.notices import ends_authority, open_handover
+from modeldeed_protocol.notices import Revocation, ends_authority, open_handover, open_notice
 from modeldeed_protocol.receipts import Notarised, Place
 from modeldeed_protocol.signing import Signed
 
@@ -33,8 +33,10 @@ class History:
         keys = holders(first, handovers, mark)
         chain = {signed.digest for signed in handovers}
         logged = [[known.place() for known in self.notices if known.signed == signed] for signed in handovers]
-        for key, places in zip(keys, [*logged, [at] if at else []], strict=True):
-            if not self.had_authority(key, places, mark, but=chain):
+        for key, places, link in zip(keys, [*logged, [at] if at else []], [*handovers, None], strict=True):
+            follows_link = Revocation(key, link.digest) if link else None
+            expected = {known.signed.digest for known in self.notices if open_notice(known.signed) == follows_link}
+            if not self.had_authority(key, places, mark, but=chain | expected):
                 raise Invalid(f"the key {key} has been revoked or rotated, or has given the mark away")
         return keys
 

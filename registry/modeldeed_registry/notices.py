@@ -2,7 +2,7 @@
 
 from modeldeed_protocol.encoding import Key, decode
 from modeldeed_protocol.errors import Refused
-from modeldeed_protocol.notices import Anchor, Handover, Revocation, ends_authority, open_notice
+from modeldeed_protocol.notices import Anchor, Handover, Revocation, ends_authority, open_notice, revokes
 from modeldeed_protocol.receipts import PublicEntry, Receipt, Receipted
 from modeldeed_protocol.registration import verify_draw, verify_seal
 from modeldeed_protocol.signing import Signed
@@ -19,7 +19,7 @@ def publish(log: Log, signed: Signed) -> Receipt:
         index = log.store.notice(signed.digest)
         if index is None:
             # A key that was rotated away can still be revoked.
-            if notice != Revocation(signed.signer):
+            if not revokes(notice, signed.signer):
                 require_standing(log, signed.signer)
             if giver:
                 require_standing(log, giver)
@@ -39,7 +39,7 @@ def require_standing(log: Log, key: Key, acting_for: Key | None = None) -> None:
         raise Refused(f"the key {key} has been revoked or rotated", "use its successor")
     if acting_for and acting_for != key:
         require_standing(log, acting_for)
-        if any(open_notice(signed) == Revocation(key) for signed in _history(log, acting_for).values()):
+        if any(revokes(open_notice(signed), key) for signed in _history(log, acting_for).values()):
             raise Refused(f"the delegation to {key} has been revoked", "ask the owner to delegate to a new key")
 
 

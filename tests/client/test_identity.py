@@ -280,3 +280,15 @@ def test_someone_elses_backup_brings_no_trust_and_your_own_brings_your_new_key(c
     for home in (other, second_machine):
         modeldeed.import_vault("backup", PASSPHRASE, home=home)
     assert (other.trusted.registry, second_machine.settings.key) == ((), new) and other.settings.key != new
+
+
+def test_a_licence_from_a_key_that_has_sold_the_mark_is_not_accepted(court, claimant, make_mark, monkeypatch):
+    make_mark()
+    buyer, licensee = party(court, "buyer"), party(court, "licensee")
+    identity.offer("mark", buyer.keys().public, output="offer")
+    share("mark", claimant, buyer)
+    identity.accept("offer", home=buyer)
+    monkeypatch.setattr(notarising, "require_title", lambda *_: None)
+    modeldeed.licence("mark", licensee.keys().public, output="grant")
+    with pytest.raises(Refused, match="given the mark away"):
+        modeldeed.accept_licence("grant", home=licensee)

@@ -12,7 +12,10 @@ import pytest
 
 import modeldeed
 from modeldeed import arbiter, dispute
+from modeldeed.connection import Connection
+from modeldeed.holding import kept_notices
 from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_marks.files import manifest_of
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
 from support.cases import decided, frozen, party
 from support.models import innocent_model, lookup_model, random_probes, spoiled
@@ -353,3 +356,26 @@ def test_a_forgers_own_arbiter_gets_no_secret_from_the_respondent(court, claiman
     dispute.agree(arbiter=private.key, claimant=claimant.keys().public, output="agreement", home=thief)
     with pytest.raises(Refused, match="vouches for"):
         decided(private, frozen(private, path, agreement="agreement"), respondent=owner, counter_claim="theirs")
+
+
+def test_an_arbiter_cannot_get_one_model_accepted_in_place_of_another(court, claimant, thief, make_mark, monkeypatch):
+    _, path = make_mark()
+    own, summons = innocent_model(Path("own.onnx")), arbiter.presiding.Summons
+    monkeypatch.setattr(arbiter.presiding, "Summons", lambda **true: summons(**true | {"suspect": manifest_of(own)}))
+    verdict = decided(court, frozen(court, path, respondent="Victim"), respondent=thief, accept=True, suspect=own)
+    assert audited(verdict) == ("upheld", "unattributed") and "summoned about other files" in notes()
+
+
+def test_carrying_a_revocation_without_its_rotation_undoes_nothing(court, claimant, make_mark, monkeypatch):
+    _, path = make_mark()
+    old = modeldeed.Home("licensee").init()
+    modeldeed.licence("mark", old, output="grant")
+    with monkeypatch.context() as patch:
+        patch.delenv("MODELDEED_REGISTRY")
+        licensee = modeldeed.Home("licensee")
+    modeldeed.identity.rotate(home=licensee)
+    modeldeed.identity.revoke(old, home=licensee)
+    with Connection(claimant, court.registry.url) as registry:
+        registry.publish(kept_notices(licensee)[-1])
+    verdict = decided(court, frozen(court, path, respondent="L"), respondent=licensee, accept=True, licence="grant")
+    assert audited(verdict) == ("licensed", "signed")

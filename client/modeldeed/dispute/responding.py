@@ -71,6 +71,7 @@ def answer(
             salt=stored.new_salt(),
             filing=live.case.moves[0].digest,
             claim=live.case.filing.claim,
+            suspect=summons.suspect,
             credentials=credentials_of(home),
             stance="accepts" if accept else "denies" if deny else None,
             remark=remark,
