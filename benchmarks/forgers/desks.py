@@ -1,0 +1,96 @@
+"""Where a forger registers: straight on a log for a bare hearing, or through the client for a complete case."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from nacl.signing import SigningKey
+
+from forgers.court import Court
+from forgers.models import CLASSES, TASK
+from modeldeed import Home, registering, stored
+from modeldeed.connection import connect
+from modeldeed.layers import SecretLayer
+from modeldeed.vault import DRAW_RECEIPT, Vault
+from modeldeed_marks.probes import Array
+from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.receipts import DrawEntry, Receipt, Receipted
+from modeldeed_protocol.registration import DrawnMark, verify_draw
+from modeldeed_protocol.signing import Signed, public_key, sign
+from modeldeed_protocol.statements import Statement
+from modeldeed_registry import marks
+from modeldeed_registry.log import Log
+
+
+@dataclass(frozen=True)
+class Mark:
+    signed: Signed
+    drawn: DrawnMark
+    layers: Sequence[SecretLayer]
+
+    @property
+    def id(self) -> str:
+        return self.drawn.statement.mark
+
+    def answers(self, layer: int) -> Array:
+        secret, answer = self.layers[layer], self.drawn.answer_key(layer)
+        return np.array([answer(index, secret.salt(index)) for index in range(len(secret.probes))])
+
+    def under(self, draw: str) -> "Mark":
+        """The mark as it would be with another draw. No log backs it."""
+        return replace(self, drawn=replace(self.drawn, draw=draw))
+
+
+class Desk(Protocol):
+    def register(self, layers: Sequence[SecretLayer]) -> Mark: ...
+
+    def plant(self, mark: Mark, draw: str) -> Mark:
+        """Log a draw of the forger's choosing, which takes a registry of their own."""
+
+
+class LogDesk:
+    def __init__(self, folder: Path, *, is_forgers_own: bool) -> None:
+        self.log, self._key, self._is_forgers_own = Log(folder), SigningKey.generate(), is_forgers_own
+        self.threshold = threshold_for(registry_is_independent=not is_forgers_own)
+
+    def register(self, layers: Sequence[SecretLayer]) -> Mark:
+        public = tuple(layer.public for layer in layers)
+        signed = sign(Statement(stored.new_id(), public_key(self._key), str(self.log.key), TASK, public), self._key)
+        return Mark(signed, verify_draw(Receipted(signed, marks.draw(self.log, signed))), layers)
+
+    def plant(self, mark: Mark, draw: str) -> Mark:
+        assert self._is_forgers_own
+        return replace(mark, drawn=verify_draw(Receipted(mark.signed, _plant(self.log, mark, draw))))
+
+
+class ClientDesk:
+    """Registers as `commit` and `protect` do, so the salts are always fresh."""
+
+    def __init__(self, court: Court, *, is_forgers_own: bool) -> None:
+        self.home: Home = court.party("Forger", runs_own_registry=is_forgers_own)
+        self.names: dict[str, str] = {}
+        """Each mark's name in the vault."""
+
+    def register(self, layers: Sequence[SecretLayer]) -> Mark:
+        name = f"mark-{len(self.names)}"
+        with connect(self.home) as registry:
+            kept = registering.register(name, registry, [layer.probes for layer in layers], classes=CLASSES)
+        self.names[kept.statement.mark] = name
+        return Mark(kept.record.statement, kept.drawn, kept.layers())
+
+    def plant(self, mark: Mark, draw: str) -> Mark:
+        assert self.home.registry_url is None
+        log, vault, name = Log(self.home.path / "registries" / "local"), Vault(self.home), self.names[mark.id]
+        with closing(log.store):
+            stored.write(vault.folder(name) / DRAW_RECEIPT, _plant(log, mark, draw))
+        return replace(mark, drawn=vault.open(name).drawn)
+
+
+def _plant(log: Log, mark: Mark, draw: str) -> Receipt:
+    with log.store.transaction(write=True):
+        index = log.append(DrawEntry(log.next_time(), mark.signed, draw))
+        log.store.set_mark(mark.id, index, None)
+        return log.receipt(index)
