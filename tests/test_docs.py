@@ -12,7 +12,7 @@ import pytest
 
 from modeldeed.cli import modeldeed as cli
 from modeldeed_judge import record
-from modeldeed_protocol import cases, commitments, decisions, notices, receipts, statements
+from modeldeed_protocol import commitments, decisions, notices, receipts, statements, steps
 from support.commands import run
 
 ROOT = Path(__file__).parents[1]
@@ -54,8 +54,8 @@ def test_the_commands_options_and_links_in_a_page_exist(page):
 
 
 def test_the_specification_names_every_message_field_and_ruling():
-    specification, unsigned = PAGES["protocol.md"], {record.Summons, cases.Step}
-    for module in (record, cases, commitments, decisions, notices, receipts, statements):
+    specification, unsigned = PAGES["protocol.md"], {record.Summons, steps.Step}
+    for module in (record, steps, commitments, decisions, notices, receipts, statements):
         for kind in vars(module).values():
             if (
                 isinstance(kind, type)

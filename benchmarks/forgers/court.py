@@ -13,16 +13,17 @@ from typing import Any
 
 import modeldeed
 from modeldeed import Home, arbiter, dispute, stored
-from modeldeed.connection import connect
 from modeldeed.docket import arbiters_encryption_key, posting_for, working_on
 from modeldeed.holding import credentials_of
+from modeldeed.registries import connect
 from modeldeed.serving import Served, served
 from modeldeed_judge.record import Claim, Holding, Stamp
 from modeldeed_marks.files import manifest_of, pack
-from modeldeed_protocol.cases import Open, Party, Reveal, Stage
+from modeldeed_protocol.cases import Party, Stage
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import digest, encode
 from modeldeed_protocol.errors import BadInput
+from modeldeed_protocol.steps import Open, Reveal
 
 
 class Inconsistent(Exception):

@@ -12,8 +12,8 @@ from nacl.signing import SigningKey
 from forgers.court import Court
 from forgers.models import CLASSES, TASK
 from modeldeed import Home, registering, stored
-from modeldeed.connection import connect
 from modeldeed.layers import SecretLayer
+from modeldeed.registries import connect
 from modeldeed.vault import DRAW_RECEIPT, Vault
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.evidence import threshold_for

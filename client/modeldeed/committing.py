@@ -7,9 +7,9 @@ from typing import Any, get_args
 import numpy as np
 
 from modeldeed import registering
-from modeldeed.connection import connect
 from modeldeed.deed import CHOSEN_NOTE, Deed
 from modeldeed.home import Home
+from modeldeed.registries import connect
 from modeldeed.stored import PathLike
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.probes import Array, ProbeSet

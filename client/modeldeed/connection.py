@@ -1,7 +1,7 @@
 """Talking to a registry, served or in-process, and holding it to everything that it has signed before."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -15,7 +15,7 @@ from modeldeed.home import Home
 from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.encoding import Key, Message, Text, decode, digest, encode
-from modeldeed_protocol.errors import BadInput, Invalid, ModeldeedError, NotFound, Refused
+from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
 from modeldeed_protocol.notices import open_notice
 from modeldeed_protocol.receipts import Notarised, Receipt, Receipted
 from modeldeed_protocol.signing import Signed
@@ -203,62 +203,5 @@ class Connection:
         )
 
 
-def connect(home: Home) -> Connection:
-    """The registry that the home names, or else its local one."""
-    return Connection(home, home.registry_url or home.path / "registries" / "local")
-
-
-def connect_served(home: Home, purpose: str) -> Connection:
-    if home.registry_url is None:
-        raise BadInput(
-            f"{purpose} needs a served registry", "set MODELDEED_REGISTRY, or run `modeldeed init --registry URL`"
-        )
-    return Connection(home, home.registry_url)
-
-
-def known_url(home: Home, key: str) -> str | None:
-    """Where this home has met the registry with this key."""
-    contacts = (stored.read(path, Contact) for path in sorted(home.path.glob("logs/contact-*.json")))
-    return next((contact.url for contact in contacts if contact.key == key), None)
-
-
-def histories(
-    registry: Connection, keys: list[Key], others: set[str], required: Collection[str] = ()
-) -> dict[str, list[Notarised]]:
-    """What this registry, and each other one that the home can reach, holds on some keys."""
-    found = {registry.about.key: registry.history(keys)}
-    for key in sorted(others - {registry.about.key}):
-        try:
-            if (url := known_url(registry.home, key)) is None:
-                raise Refused(
-                    f"you trust {key}, and must ask it whether a party's key was revoked, but have never reached it",
-                    "run `MODELDEED_REGISTRY=URL modeldeed init` once with its address",
-                )
-            with connect_to(registry.home, key, url) as other:
-                found[key] = other.history(keys)
-        except ModeldeedError:
-            if key in required:
-                raise
-    return found
-
-
 def last_seen_path(home: Home, key: str) -> Path:
     return home.path / "logs" / f"log-{digest(key.encode())[:32]}.json"
-
-
-def connect_to(home: Home, key: str, last_url: str | None) -> Connection:
-    """The registry with this key: where it was last, or, since a server can move, where the home points now."""
-    local = sorted(path for path in (home.path / "registries").glob("[!.]*"))
-    places: list[str | Path] = [*dict.fromkeys([last_url, home.registry_url or last_url])] if last_url else [*local]
-    problems: list[ModeldeedError] = []
-    for place in places:
-        try:
-            connection = Connection(home, place)
-        except (RegistryUnavailable, RegistryMisbehaved) as problem:
-            problems.append(problem)
-            continue
-        if connection.about.key == key:
-            return connection
-        connection.close()
-    hint = "point MODELDEED_REGISTRY at it" if last_url else "restore it with `modeldeed vault import FILE`"
-    raise problems[0] if problems else RegistryUnavailable(f"the registry {key} is not to be found", hint)

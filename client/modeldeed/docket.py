@@ -9,19 +9,21 @@ from typing import Any, TypeAlias
 from msgspec import Raw
 
 from modeldeed import stored
-from modeldeed.connection import Connection, connect_served, connect_to
+from modeldeed.connection import Connection
 from modeldeed.holding import chain_from
 from modeldeed.home import Home, checked_url
 from modeldeed.keys import ENCRYPTION_OVERHEAD, KeyFile, Keys, encrypt
+from modeldeed.registries import connect_served, connect_to
 from modeldeed.status import Status, status_of
 from modeldeed_judge.audit import replay
 from modeldeed_judge.consistency import logged_case
 from modeldeed_judge.record import CaseFile
-from modeldeed_protocol.cases import Case, Party, Stage, Step, Verdict
+from modeldeed_protocol.cases import Case, Party, Stage
 from modeldeed_protocol.encoding import Count, Digest, Id, Key, Message, Text, digest, encode, frame, uint64
 from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import Receipted
 from modeldeed_protocol.signing import Identity, Signed
+from modeldeed_protocol.steps import Step, Verdict
 from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES, Docket, Posting, Query
 
 INVITATIONS = "invitations"

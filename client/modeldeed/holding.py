@@ -4,9 +4,10 @@ import time
 from pathlib import Path
 
 from modeldeed import stored
-from modeldeed.connection import Connection, histories
+from modeldeed.connection import Connection
 from modeldeed.home import Home
 from modeldeed.keys import Keys
+from modeldeed.registries import histories
 from modeldeed.vault import PARENT, StoredMark
 from modeldeed_judge.claims import licensee_commitment
 from modeldeed_judge.record import Credentials, Grant, Holding

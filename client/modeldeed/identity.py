@@ -9,18 +9,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from modeldeed import stored
-from modeldeed.connection import Connection, RegistryMisbehaved, RegistryUnavailable, connect, known_url
+from modeldeed.connection import Connection, RegistryMisbehaved, RegistryUnavailable
 from modeldeed.docket import INVITATIONS, cases_on
 from modeldeed.holding import chain_from, holder_keys, holders_of, keep, kept_notices, notice_path, require_title
 from modeldeed.home import Home, checked_key, read_certificates_file
 from modeldeed.keys import Keys
+from modeldeed.registries import connect, known_url
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.endorsement import certifies, read_certificates
-from modeldeed_protocol.cases import UNDER_WAY, Party, Stage, Verdict
+from modeldeed_protocol.cases import UNDER_WAY, Party, Stage
 from modeldeed_protocol.encoding import Key, Message
 from modeldeed_protocol.errors import BadInput, Invalid, NotFound, Refused
 from modeldeed_protocol.notices import Delegation, Handover, Offer, Revocation
 from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.steps import Verdict
 from modeldeed_registry import durable
 
 MAX_COMMON_NAME = 64

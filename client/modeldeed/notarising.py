@@ -5,10 +5,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from modeldeed import stored
-from modeldeed.connection import connect, connect_served
 from modeldeed.dated import Dated
 from modeldeed.holding import earlier_keys, holder_keys, read_grant, require_title
 from modeldeed.home import Home, checked_key
+from modeldeed.registries import connect, connect_served
 from modeldeed.vault import ANCHORS, Vault
 from modeldeed_judge.claims import licensee_commitment
 from modeldeed_judge.record import Grant, Stamp

@@ -8,11 +8,11 @@ import numpy as np
 
 from modeldeed import registering, sealing
 from modeldeed.checking import examine
-from modeldeed.connection import connect
 from modeldeed.deed import Deed
 from modeldeed.extras import needs_train_extra
 from modeldeed.home import Home
 from modeldeed.progress import progress_bars
+from modeldeed.registries import connect
 from modeldeed.stored import PathLike
 from modeldeed.vault import MARKED_WEIGHTS, SEALED_FILES, Cost, StoredMark, Vault
 from modeldeed_marks.files import MAIN_FILE

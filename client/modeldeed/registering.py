@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 
 from modeldeed import stored
-from modeldeed.connection import Connection, connect_to
+from modeldeed.connection import Connection
 from modeldeed.holding import earlier_keys, read_grant
 from modeldeed.layers import SecretLayer
+from modeldeed.registries import connect_to
 from modeldeed.vault import (
     BASE_MODEL,
     CALIBRATION,

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from modeldeed_judge.wording import iso_time
-from modeldeed_protocol.cases import Case, Dismiss, Party, Stage, Verdict
+from modeldeed_protocol.cases import Case, Party, Stage
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import Id
+from modeldeed_protocol.steps import Dismiss, Verdict
 
 SHORT_ID = 12
 

@@ -8,11 +8,12 @@ from modeldeed_judge.audit import Replay
 from modeldeed_judge.endorsement import Endorsement, endorsement_of
 from modeldeed_judge.record import Credentials, Record, Trial
 from modeldeed_marks.files import manifest_of
-from modeldeed_protocol.cases import Answer, Case, Freeze, Open, Party, Serve, Step
+from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.decisions import Attribution, Decision
 from modeldeed_protocol.encoding import Id, Key
 from modeldeed_protocol.errors import BadInput
 from modeldeed_protocol.statements import ModelFile
+from modeldeed_protocol.steps import Answer, Freeze, Open, Serve, Step
 
 DAY = 86_400
 

@@ -10,11 +10,11 @@ from modeldeed_judge.consistency import logged_case
 from modeldeed_judge.hearing import Hearing, Respond, hear
 from modeldeed_judge.record import CaseFile, Record, Response, Setup, Trial
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.cases import Open, Verdict
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import decode, digest
 from modeldeed_protocol.errors import Invalid, Refused
+from modeldeed_protocol.steps import Open, Verdict
 
 TOLERATED_BITS = 16
 """Another machine's arithmetic may tip a response or two. A share of the run would let an arbiter buy any number."""

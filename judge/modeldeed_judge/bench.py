@@ -13,21 +13,12 @@ from modeldeed_judge.hearing import Hearing, Respond, hear
 from modeldeed_judge.pleas import defence_in
 from modeldeed_judge.record import Exhibit, Record, Setup, Trial
 from modeldeed_marks.suspects.responses import performs_task
-from modeldeed_protocol.cases import (
-    AskClaimant,
-    AskRespondent,
-    CallForSeals,
-    Case,
-    FreezeCounterClaim,
-    Open,
-    Party,
-    Serve,
-    Step,
-)
+from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome, Threshold
 from modeldeed_protocol.encoding import salted_digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.steps import AskClaimant, AskRespondent, CallForSeals, FreezeCounterClaim, Open, Serve, Step
 from modeldeed_protocol.titles import History
 
 Responder: TypeAlias = Callable[[Trial, Admitted, Setup], Respond]

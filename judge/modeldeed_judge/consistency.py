@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from modeldeed_judge.record import Openings, Record
-from modeldeed_protocol.cases import Answer, Case, Examine, Freeze, FreezeCounterClaim, Party, Reveal, Step
+from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.encoding import Digest, Message, digest, encode
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Place, Receipted
+from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Reveal, Step
 
 
 def logged_case(steps: Sequence[Receipted], registry: LogKey) -> Case:

@@ -9,7 +9,7 @@ from modeldeed_judge.claims import Admitted, admit, require_licensed, verify_sta
 from modeldeed_judge.consistency import place_of
 from modeldeed_judge.record import Admission, Claim, Holding, Plea, Record, Stamp
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.cases import Answer, Case, Open, Serve
+from modeldeed_protocol.cases import Case
 from modeldeed_protocol.decisions import Attribution
 from modeldeed_protocol.encoding import Key, decode, digest, encode, frame, uint64
 from modeldeed_protocol.errors import Invalid
@@ -17,6 +17,7 @@ from modeldeed_protocol.notices import open_handover
 from modeldeed_protocol.receipts import Notarised, Place
 from modeldeed_protocol.registration import open_statement
 from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.steps import Answer, Open, Serve
 from modeldeed_protocol.titles import History
 
 ROW_DIGEST_BYTES = 16

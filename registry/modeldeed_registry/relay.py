@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from modeldeed_protocol.cases import PUBLIC_STEPS, Case, Contest, Open, Serve, Step, open_step
+from modeldeed_protocol.cases import Case
 from modeldeed_protocol.encoding import Id, Key, decode, digest, encode
 from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import PublicEntry, Receipt, Receipted, StepEntry
 from modeldeed_protocol.signing import Identity, Signed
+from modeldeed_protocol.steps import PUBLIC_STEPS, Contest, Open, Serve, Step, open_step
 from modeldeed_protocol.wire import QUERY_LIFETIME_SECONDS, Docket, Posting, Query
 from modeldeed_registry.log import Log
 from modeldeed_registry.notices import require_standing

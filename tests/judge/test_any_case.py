@@ -18,7 +18,7 @@ import modeldeed
 from modeldeed import arbiter, dispute, stored
 from modeldeed.docket import arbiters_encryption_key, working_on
 from modeldeed.keys import Keys
-from modeldeed_protocol import cases
+from modeldeed_protocol import cases, steps
 from modeldeed_protocol.cases import UNDER_WAY, Party, Stage
 from modeldeed_protocol.encoding import digest, encode
 from modeldeed_protocol.errors import ModeldeedError, NotFound, Refused
@@ -27,7 +27,7 @@ from modeldeed_registry.app import create_app
 from modeldeed_registry.log import Log
 from support.models import lookup_model, random_probes
 
-PERIOD, ENDINGS = 1000, (cases.Verdict, cases.Dismiss, cases.Withdraw)
+PERIOD, ENDINGS = 1000, (steps.Verdict, steps.Dismiss, steps.Withdraw)
 
 
 @pytest.fixture
@@ -117,13 +117,13 @@ class AnyCase(RuleBasedStateMachine):
         with suppress(NotFound, Refused), self.live(side) as live:
             enclose = [(content, arbiters_encryption_key(live.registry, self.world.key))]
             if live.case.stage is Stage.SERVED:
-                live.take(cases.Answer, enclose, plea=digest(content))
+                live.take(steps.Answer, enclose, plea=digest(content))
             else:
-                live.take(cases.Reveal, enclose, opening=digest(content), last=last)
+                live.take(steps.Reveal, enclose, opening=digest(content), last=last)
 
     @rule(
         side=st.sampled_from([Party.CLAIMANT, Party.RESPONDENT]),
-        kind=st.sampled_from([cases.Default, cases.CallForSeals]),
+        kind=st.sampled_from([steps.Default, steps.CallForSeals]),
     )
     def a_side_takes_the_arbiters_step(self, side, kind):
         with pytest.raises(ModeldeedError), self.live(side) as live:
@@ -162,7 +162,7 @@ class AnyCase(RuleBasedStateMachine):
             if (case := self.case()).stage not in UNDER_WAY:
                 break
         assert sum(isinstance(move.step, ENDINGS) for move in case.moves) == 1
-        if verdict := case.first(cases.Verdict):
+        if verdict := case.first(steps.Verdict):
             audit = modeldeed.audit_case(f"{self.id[:12]}.case", suspect=self.suspect, home=self.homes[Party.CLAIMANT])
             decision = verdict.decision
             assert audit.follows and audit.verdict == decision

@@ -18,10 +18,11 @@ from modeldeed.docket import working_on
 from modeldeed.holding import holding_of
 from modeldeed_judge.record import CaseFile, Record, Trial
 from modeldeed_judge.suspect import FrozenSuspect
-from modeldeed_protocol.cases import Party, Verdict
+from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Unsupported
 from modeldeed_protocol.statements import Classification, ClassNames
+from modeldeed_protocol.steps import Verdict
 from support.cases import decided, frozen, reveal_by_hand
 from support.models import WIDTH, innocent_model, node, random_probes, save_graph
 
@@ -193,7 +194,11 @@ def test_no_change_to_a_case_file_is_accepted_but_saving_it_again_is_no_change(c
     _, path = make_mark()
     decided(court, frozen(court, path))
     content, altered = Path("verdict.case").read_bytes(), Path("altered.case")
-    altered.write_text(json.dumps(json.loads(content, object_pairs_hook=lambda pairs: dict(pairs[::-1])), indent=2), "utf-8-sig", newline="\r\n")
+    altered.write_text(
+        json.dumps(json.loads(content, object_pairs_hook=lambda pairs: dict(pairs[::-1])), indent=2),
+        "utf-8-sig",
+        newline="\r\n",
+    )
     assert modeldeed.audit_case(altered).follows
     assert len(decode(decode(content, CaseFile).record, Record).responses[Trial.CLAIM]) == 23
     dice, verdict_starts = random.Random(0), content.rindex(b'"verdict":')

@@ -3,13 +3,16 @@ import itertools
 import pytest
 from nacl.signing import SigningKey
 
-from modeldeed_protocol.cases import (
+from modeldeed_protocol.cases import Case
+from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome
+from modeldeed_protocol.errors import Invalid, Refused
+from modeldeed_protocol.signing import public_key, sign
+from modeldeed_protocol.steps import (
     Agreement,
     Answer,
     AskClaimant,
     AskRespondent,
     CallForSeals,
-    Case,
     Contest,
     Default,
     Dismiss,
@@ -22,9 +25,6 @@ from modeldeed_protocol.cases import (
     Verdict,
     Withdraw,
 )
-from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome
-from modeldeed_protocol.errors import Invalid, Refused
-from modeldeed_protocol.signing import public_key, sign
 from support.messages import ARBITER, OWNER, STRANGER
 
 ZEROS, PERIOD, INVITED = "00" * 32, 100, SigningKey(b"\4" * 32)

@@ -5,8 +5,9 @@ from pathlib import Path
 import modeldeed
 from modeldeed import arbiter, dispute
 from modeldeed.docket import arbiters_encryption_key, working_on
-from modeldeed_protocol.cases import Party, Reveal
+from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import digest, encode
+from modeldeed_protocol.steps import Reveal
 
 
 def frozen(court, suspect, name="mark", home=None, hearing=None, **claim):

@@ -17,9 +17,9 @@ from modeldeed_judge.record import Claim, Plan
 from modeldeed_judge.suspect import set_up
 from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, new_file, unpack
 from modeldeed_marks.readings import READINGS
-from modeldeed_protocol.cases import MAX_PERIOD_SECONDS, Dismiss, Freeze, FreezeCounterClaim, Open
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.evidence import threshold_for
+from modeldeed_protocol.steps import MAX_PERIOD_SECONDS, Dismiss, Freeze, FreezeCounterClaim, Open
 from modeldeed_protocol.titles import History
 from modeldeed_registry import durable
 

@@ -6,17 +6,22 @@ from pathlib import Path
 from modeldeed import stored
 from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
 from modeldeed.arbiter.recording import bench_for
-from modeldeed.connection import Connection, connect_served
+from modeldeed.connection import Connection
 from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
 from modeldeed.exhibits import receive_exhibit, received
 from modeldeed.home import Home
 from modeldeed.keys import Keys
+from modeldeed.registries import connect_served
 from modeldeed.status import DECIDE, SHORT_ID, Status
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.record import Examination, Summons, Trial
 from modeldeed_judge.wording import GROUNDS, evidence_of
-from modeldeed_protocol.cases import (
-    AWAITED,
+from modeldeed_protocol.cases import AWAITED, Party, Stage
+from modeldeed_protocol.decisions import Decision
+from modeldeed_protocol.encoding import digest, encode
+from modeldeed_protocol.errors import Refused, printable
+from modeldeed_protocol.signing import Identity
+from modeldeed_protocol.steps import (
     AskClaimant,
     AskRespondent,
     CallForSeals,
@@ -24,15 +29,9 @@ from modeldeed_protocol.cases import (
     Dismiss,
     Examine,
     FreezeCounterClaim,
-    Party,
     Serve,
-    Stage,
     Verdict,
 )
-from modeldeed_protocol.decisions import Decision
-from modeldeed_protocol.encoding import digest, encode
-from modeldeed_protocol.errors import Refused, printable
-from modeldeed_protocol.signing import Identity
 from modeldeed_registry import durable
 
 DEFAULT_PERIOD = 14 * 86_400

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from modeldeed.connection import histories
 from modeldeed.docket import LiveCase
 from modeldeed.exhibits import sealed_model_folder
+from modeldeed.registries import histories
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.hearing import Respond
@@ -16,11 +16,12 @@ from modeldeed_judge.record import Claim, Examination, Holding, Openings, Plan, 
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import MAIN_FILE
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.cases import Answer, Examine, Freeze, FreezeCounterClaim, Party, Step
+from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import Digest, Key, decode, digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Notarised
 from modeldeed_protocol.registration import verify_draw
+from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Step
 from modeldeed_protocol.titles import holders
 
 TRIAL_SECONDS = 3600

@@ -6,12 +6,13 @@ from typing import Any
 
 from modeldeed import stored
 from modeldeed.checking import finding_for
-from modeldeed.connection import Connection, connect_served
+from modeldeed.connection import Connection
 from modeldeed.dispute.brief import keep_brief
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
 from modeldeed.holding import credentials_of, holder_keys, holding_of, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
+from modeldeed.registries import connect_served
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.claims import verify_stamp
@@ -19,9 +20,10 @@ from modeldeed_judge.consistency import logged_case
 from modeldeed_judge.record import Claim, Stamp
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import is_self_contained, manifest_of, pack
-from modeldeed_protocol.cases import UNDER_WAY, Open, Party, Withdraw
+from modeldeed_protocol.cases import UNDER_WAY, Party
 from modeldeed_protocol.encoding import Key, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.steps import Open, Withdraw
 
 CLAIM = "claim.json"
 MAX_RESPONDENT_LENGTH = 256

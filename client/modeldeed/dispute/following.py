@@ -13,11 +13,12 @@ from modeldeed.docket import LiveCase, cases_of, cases_on, working_on
 from modeldeed.home import Home, checked_key
 from modeldeed.status import Status
 from modeldeed_judge.record import Admission, Claim, Record
-from modeldeed_protocol.cases import Answer, Contest, Party, Stage, Verdict
+from modeldeed_protocol.cases import Party, Stage
 from modeldeed_protocol.decisions import Attribution
 from modeldeed_protocol.encoding import decode
 from modeldeed_protocol.errors import BadInput, Invalid, NotFound
 from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.steps import Answer, Contest, Verdict
 
 SIDES = (Party.CLAIMANT, Party.RESPONDENT)
 

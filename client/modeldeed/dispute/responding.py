@@ -18,9 +18,10 @@ from modeldeed_judge.pleas import row_digest
 from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Stamp, Summons
 from modeldeed_marks.files import manifest_of
 from modeldeed_marks.suspects.responses import Classes
-from modeldeed_protocol.cases import Agreement, Answer, Party, Serve, Stage
+from modeldeed_protocol.cases import Party, Stage
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.steps import Agreement, Answer, Serve
 
 
 def answer(

@@ -18,11 +18,12 @@ from modeldeed_judge.hearing import MAX_RUN
 from modeldeed_judge.record import PublishedRun
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of
-from modeldeed_protocol.cases import MAX_PARTS, Answer, Freeze, FreezeCounterClaim, Party, Reveal, Stage
+from modeldeed_protocol.cases import MAX_PARTS, Party, Stage
 from modeldeed_protocol.encoding import Count, Message, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
 from modeldeed_protocol.statements import Manifest
+from modeldeed_protocol.steps import Answer, Freeze, FreezeCounterClaim, Reveal
 from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES
 
 SHORT_RUN = 32

@@ -14,8 +14,8 @@ from modeldeed_judge.page import words
 from modeldeed_judge.page.disclosure import disclosed
 from modeldeed_judge.page.timeline import timeline_of
 from modeldeed_judge.page.trials import examination_of, tests_of_suspect
-from modeldeed_protocol.cases import Verdict
 from modeldeed_protocol.errors import printable
+from modeldeed_protocol.steps import Verdict
 
 
 def render(replayed: Replay, audit: Audit, *, public: bool) -> str:

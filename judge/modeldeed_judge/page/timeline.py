@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.claims import Admitted
-from modeldeed_protocol import cases
+from modeldeed_protocol import steps
 from modeldeed_protocol.cases import AWAITED, Move, Party
 from modeldeed_protocol.receipts import Place
 
-_DEEDS: dict[type[cases.Step], str] = {
-    cases.Open: "opened the case",
-    cases.Freeze: "fixed the suspect and how it would be tested",
-    cases.Reveal: "opened probes to the arbiter",
-    cases.AskClaimant: "asked the claimant for more probes",
-    cases.Serve: "invited the respondent to answer",
-    cases.Answer: "answered",
-    cases.FreezeCounterClaim: "fixed how the counter-claim would be tested",
-    cases.AskRespondent: "asked the respondent for more probes",
-    cases.CallForSeals: "called for both sealed models",
-    cases.Examine: "took in both sealed models",
-    cases.Verdict: "gave the verdict",
+_DEEDS: dict[type[steps.Step], str] = {
+    steps.Open: "opened the case",
+    steps.Freeze: "fixed the suspect and how it would be tested",
+    steps.Reveal: "opened probes to the arbiter",
+    steps.AskClaimant: "asked the claimant for more probes",
+    steps.Serve: "invited the respondent to answer",
+    steps.Answer: "answered",
+    steps.FreezeCounterClaim: "fixed how the counter-claim would be tested",
+    steps.AskRespondent: "asked the respondent for more probes",
+    steps.CallForSeals: "called for both sealed models",
+    steps.Examine: "took in both sealed models",
+    steps.Verdict: "gave the verdict",
 }
 
 
@@ -56,10 +56,10 @@ def _life_of(mark: Admitted, party: Party) -> Iterator[tuple[Place, str]]:
 
 def _deed(move: Move, previous: Move) -> str:
     match move.step:
-        case cases.Default():
+        case steps.Default():
             return f"went on without the {AWAITED[previous.stage]}, who missed a deadline"
-        case cases.Reveal(public=True):
+        case steps.Reveal(public=True):
             return "opened probes in public"
-        case cases.Examine(complete=False):
+        case steps.Examine(complete=False):
             return "went on at the deadline, with a sealed model missing"
     return _DEEDS[type(move.step)]

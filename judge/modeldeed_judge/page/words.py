@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.record import Plea, Trial
 from modeldeed_judge.wording import iso_time
-from modeldeed_protocol.cases import Answer, Serve
 from modeldeed_protocol.decisions import Attribution, Decision, Outcome
+from modeldeed_protocol.steps import Answer, Serve
 
 _HEADLINES = {
     Outcome.UPHELD: "The claim is upheld",
