@@ -30,7 +30,11 @@ def audit_case(
 
     `page` gets the verdict as an HTML document, and `public_page` a version of it that is safe to publish.
     """
-    pages = {stored.destination(target): public for target, public in ((page, False), (public_page, True)) if target}
+    pages = {
+        stored.destination(target, path, suspect): public
+        for target, public in ((page, False), (public_page, True))
+        if target
+    }
     try:
         replayed = replay(stored.read_given(path, CaseFile, "a case file"))
     except Invalid as error:

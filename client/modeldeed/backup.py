@@ -33,6 +33,8 @@ def export_vault(
     home = vault.home
     if not (home.public_keys() or vault.names()):
         raise BadInput(f"{home.path} holds no keys or marks", "set MODELDEED_HOME to the folder that you use")
+    if marks and path.exists():
+        raise BadInput(f"{path} exists, and may be a backup of more than these marks", "name a new file")
     items = _of_marks(vault, marks) if marks else _of_home(home)
     with home.lock("backup"), tempfile.TemporaryFile(dir=home.path) as plain:
         damaged = [item for item in items if is_damaged(home, item)]

@@ -28,7 +28,7 @@ def timestamp(model: stored.PathLike, *, output: stored.PathLike | None = None, 
 
     The proof stays in your home, and is copied to `output`. Whoever holds it can show that you signed for the model.
     """
-    home, target = home or Home(), stored.destination(output) if output else None
+    home, target = home or Home(), stored.destination(output, model) if output else None
     manifest = manifest_of_anything(Path(model))
     with connect(home) as registry, home.lock(STAMPS):
         name = f"{digest(encode(manifest))[:32]}-{digest(registry.about.key.encode())[:16]}.json"

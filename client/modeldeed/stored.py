@@ -84,8 +84,11 @@ def read_given(path: PathLike, kind: type[M], what: str) -> M:
     return decode(content, kind)
 
 
-def destination(path: PathLike) -> Path:
+def destination(path: PathLike, *inputs: PathLike | None) -> Path:
+    """Where a command may write, given the files that it reads."""
     path = Path(path)
+    if any(given and path.resolve() == Path(given).resolve() for given in inputs):
+        raise BadInput(f"writing {path} would destroy a file that this reads", "name another file")
     if path.is_dir() or not path.parent.is_dir():
         raise BadInput(f"cannot write a file at {path}", "name a file in a folder that exists")
     return path

@@ -132,3 +132,10 @@ def test_the_local_registry_is_usable_after_any_order_of_restores(make_mark, hom
     (home.path / "registries" / "local" / "log.sqlite").write_bytes(b"damage" * 100)
     assert "new marks will use a new one" in modeldeed.import_vault("older", PASSPHRASE).notes[0]
     assert make_mark("next")[0].stage == "sealed"
+
+
+def test_one_mark_is_not_exported_over_a_whole_backup(make_mark):
+    make_mark()
+    modeldeed.export_vault("backup", PASSPHRASE)
+    with pytest.raises(BadInput, match="name a new file"):
+        modeldeed.export_vault("backup", PASSPHRASE, marks=["mark"])

@@ -24,6 +24,7 @@ def stolen(home, registry=None):
 
 
 def share(name, giver, taker):
+    Path("shared").unlink(missing_ok=True)
     modeldeed.export_vault("shared", PASSPHRASE, marks=[name], home=giver)
     return modeldeed.import_vault("shared", PASSPHRASE, home=taker)
 

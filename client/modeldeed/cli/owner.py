@@ -92,7 +92,7 @@ def commit(
     from modeldeed.stored import destination
 
     if answers:
-        destination(answers)
+        destination(answers, probes, examples, labels, licence)
     calibration = datafiles.read_data(examples) if examples else None
     if calibration and calibration[1] is None:
         raise BadInput(f"{examples} has no labels", "save it with `numpy.savez(path, x=inputs, y=labels)`")

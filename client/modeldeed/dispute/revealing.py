@@ -96,7 +96,7 @@ def publish(
     name: str, suspect: stored.PathLike, *, output: stored.PathLike, share: bool = False, home: Home | None = None
 ) -> int:
     """Write a run with which anyone can test `suspect`, with no case. Returns how many probes that exposes."""
-    mark, path, target = Vault(home).open(name), Path(suspect), stored.destination(output)
+    mark, path, target = Vault(home).open(name), Path(suspect), stored.destination(output, suspect)
     holding_of(mark)
     model = FrozenSuspect(path, mark.statement.task, mark.class_names)
     # Readers who do not trust the registry need the higher threshold.
