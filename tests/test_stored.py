@@ -3,9 +3,8 @@
 import gzip
 from pathlib import Path
 
-from support.models import lookup_model
-
 import modeldeed
+from support.models import lookup_model
 
 STORED = Path(__file__).with_name("stored")
 
