@@ -15,11 +15,11 @@ from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.readings import LABEL
 from modeldeed_marks.suspects.responses import Classes
+from modeldeed_protocol.encoding import MAX_TEXT_LENGTH
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.statements import MAX_DIMENSIONS, MAX_OUTCOMES, MAX_PROBES, Dtype
 
 SCHEME = "own-probes/v1"
-MAX_CLASS_NAME = 256
 
 
 class WeakerMarkWarning(UserWarning):
@@ -77,8 +77,8 @@ def _classes(classes: Any) -> Classes:
         known = Classes(names.size, tuple(name.item() if isinstance(name, np.generic) else name for name in names.flat))
         if names.ndim != 1 or {type(name) for name in known.names} not in ({str}, {int}):
             raise BadInput("the classes' names must be all strings or all integers", hint)
-        if len(set(known.names)) < known.count or any(len(str(name)) > MAX_CLASS_NAME for name in known.names):
-            raise BadInput(f"the classes' names must differ, and be at most {MAX_CLASS_NAME} characters", hint)
+        if len(set(known.names)) < known.count or any(len(str(name)) > MAX_TEXT_LENGTH for name in known.names):
+            raise BadInput(f"the classes' names must differ, and be at most {MAX_TEXT_LENGTH} characters", hint)
     if not 2 <= known.count <= MAX_OUTCOMES:
         raise BadInput(f"a mark needs 2 to {MAX_OUTCOMES} classes, not {known.count}", hint)
     return known

@@ -9,8 +9,8 @@ from modeldeed.home import Home
 from modeldeed.keys import Keys
 from modeldeed.registries import histories
 from modeldeed.vault import PARENT, StoredMark
-from modeldeed_judge.claims import licensee_commitment
-from modeldeed_judge.record import Credentials, Grant, Holding
+from modeldeed_judge.claims import licensee_commitment, verify_stamp
+from modeldeed_judge.record import Credentials, Grant, Holding, Stamp
 from modeldeed_protocol.encoding import Digest, Key, Message
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.notices import Handover, Licence, open_handover, open_notice
@@ -64,10 +64,6 @@ def rotations_to(home: Home, key: Key) -> tuple[Signed, ...]:
     return max((chain for chain in chains if chain and chain[-1].signer == key), key=len, default=())
 
 
-def earlier_keys(home: Home, key: Key) -> list[Key]:
-    return [open_handover(rotation)[0] for rotation in rotations_to(home, key)]
-
-
 def holders_of(mark: StoredMark) -> list[Key]:
     owner, digest = mark.statement.owner, mark.record.statement.digest
     return holders(owner, chain_from(mark.home, owner, digest), digest)
@@ -87,10 +83,10 @@ def require_title(mark: StoredMark, registry: Connection, pending: tuple[Signed,
     """Refuse early what an arbiter would not honour. `pending` is a handover that is about to be logged."""
     owner, digest = mark.statement.owner, mark.record.statement.digest
     chain = chain_from(mark.home, owner, digest)
-    found = histories(registry, holders(owner, chain, digest), {mark.statement.registry})
+    found, consulted = histories(registry, holders(owner, chain, digest), {mark.statement.registry})
     try:
-        notices = [notice for notices in found.values() for notice in notices if notice.signed not in pending]
-        History(notices, found).title(owner, chain, None, digest)
+        notices = [notice for notice in found if notice.signed not in pending]
+        History(notices, consulted).title(owner, chain, None, digest)
     except Invalid as error:
         raise Refused(
             f"the title to {mark.name!r} has passed: {error.cause}", "only its present owner can do this"
@@ -112,9 +108,17 @@ def credentials_of(home: Home) -> Credentials:
     return Credentials(home.settings.name, home.settings.certificates)
 
 
-def read_grant(path: stored.PathLike, licensees: list[Key]) -> Grant:
+def read_grant(path: stored.PathLike, home: Home, key: Key) -> Grant:
+    """A licence to this key, or to one that it was rotated from."""
+    licensees = [key, *(open_handover(rotation)[0] for rotation in rotations_to(home, key))]
     grant = stored.read_given(path, Grant, "a file from `modeldeed licence grant`")
     grant.licence.place()
-    if grant.licence.signed.open(Licence).licensee not in (licensee_commitment(grant.salt, key) for key in licensees):
-        raise BadInput(f"the licence {path} was granted to another key", f"ask the owner for one to {licensees[0]}")
+    if grant.licence.signed.open(Licence).licensee not in (licensee_commitment(grant.salt, one) for one in licensees):
+        raise BadInput(f"the licence {path} was granted to another key", f"ask the owner for one to {key}")
     return grant
+
+
+def read_stamp(path: stored.PathLike) -> Stamp:
+    stamp = stored.read_given(path, Stamp, "a file from `modeldeed timestamp`")
+    verify_stamp(stamp)
+    return stamp

@@ -211,8 +211,9 @@ def _announce(home: Home, key: Key, notices: list[Signed], *notes: str) -> Chang
         for notice in notices:
             registry.publish(notice)
         logged_on, missed = [registry.about.key], []
-    urls = {mark.record.registry_url for mark in _marks(home)}
-    urls |= {known_url(home, anchor.registry) for mark in _marks(home) for anchor in mark.anchors()}
+    marks = _marks(home)
+    urls = {mark.record.registry_url for mark in marks}
+    urls |= {known_url(home, anchor.registry) for mark in marks for anchor in mark.anchors()}
     for url in sorted(url for url in urls if url and url != home.registry_url):
         try:
             with Connection(home, url) as registry:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from modeldeed import stored
 from modeldeed.dated import Dated
-from modeldeed.holding import earlier_keys, holder_keys, read_grant, require_title
+from modeldeed.holding import holder_keys, read_grant, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.registries import connect, connect_served
 from modeldeed.vault import ANCHORS, Vault
@@ -74,7 +74,7 @@ def accept_licence(path: stored.PathLike, *, home: Home | None = None) -> Dated:
     """Log a licence on your own registry, and add the receipt to its file, so that its grantor cannot disown it."""
     home = home or Home()
     key = home.init()
-    grant = read_grant(path, [key, *earlier_keys(home, key)])
+    grant = read_grant(path, home, key)
     with connect_served(home, "accepting a licence") as registry:
         signed = grant.licence.signed
         logged, history = registry.publish(signed), History(registry.history([signed.signer]), home.trusted.registry)

@@ -8,7 +8,7 @@ import numpy as np
 
 from modeldeed import stored
 from modeldeed.connection import Connection
-from modeldeed.holding import earlier_keys, read_grant
+from modeldeed.holding import read_grant
 from modeldeed.layers import SecretLayer
 from modeldeed.registries import connect_to
 from modeldeed.vault import (
@@ -51,7 +51,7 @@ def register(
     keys, layers, inputs = home.keys(), [SecretLayer.salted(probes) for probes in probe_sets], probe_sets[0].inputs
     delegation = home.settings.delegation
     owner = delegation.signer if delegation else keys.public
-    parent = read_grant(licence, [owner, *earlier_keys(home, owner)]) if licence else None
+    parent = read_grant(licence, home, owner) if licence else None
     with durable.draft_folder(vault.folder(name)) as draft:
         if calibration:
             np.savez(draft / CALIBRATION, allow_pickle=False, inputs=calibration[0], labels=calibration[1])

@@ -32,8 +32,8 @@ def known_url(home: Home, key: str) -> str | None:
 
 def histories(
     registry: Connection, keys: list[Key], others: set[str], required: Collection[str] = ()
-) -> dict[str, list[Notarised]]:
-    """What this registry, and each other one that the home can reach, holds on some keys."""
+) -> tuple[tuple[Notarised, ...], tuple[str, ...]]:
+    """What this registry, and each other one that the home can reach, holds on some keys; and which were asked."""
     found = {registry.about.key: registry.history(keys)}
     for key in sorted(others - {registry.about.key}):
         try:
@@ -47,7 +47,7 @@ def histories(
         except ModeldeedError:
             if key in required:
                 raise
-    return found
+    return tuple(notice for notices in found.values() for notice in notices), tuple(found)
 
 
 def connect_to(home: Home, key: str, last_url: str | None) -> Connection:

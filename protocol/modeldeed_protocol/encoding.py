@@ -8,13 +8,15 @@ from msgspec import Meta
 
 from modeldeed_protocol.errors import Invalid
 
+MAX_TEXT_LENGTH = 256
+
 Hex32: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 Digest: TypeAlias = Hex32
 Key: TypeAlias = Hex32
 Salt: TypeAlias = Hex32
 Id: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**53)]
-Text: TypeAlias = Annotated[str, Meta(max_length=256)]
+Text: TypeAlias = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 
 SALT_BYTES = 32
 ID_BYTES = 16

@@ -17,13 +17,12 @@ from modeldeed_judge.record import Claim, Plan
 from modeldeed_judge.suspect import set_up
 from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, new_file, unpack
 from modeldeed_marks.readings import READINGS
+from modeldeed_protocol.encoding import MAX_TEXT_LENGTH
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.steps import MAX_PERIOD_SECONDS, Dismiss, Freeze, FreezeCounterClaim, Open
 from modeldeed_protocol.titles import History
 from modeldeed_registry import durable
-
-MAX_URL_LENGTH = 256
 
 
 def freeze(live: LiveCase, given: Path | None, release: str | None, period: int) -> Status:
@@ -32,16 +31,15 @@ def freeze(live: LiveCase, given: Path | None, release: str | None, period: int)
     trusted = live.home.trusted.registry
     try:
         claim = claim_of(live)
-        history = History(
-            [notice for found in history_for(live, claim, None, trusted).values() for notice in found], trusted
-        )
+        notices, _ = history_for(live, claim, None, trusted)
+        history = History(notices, trusted)
         mark = admit(claim.holding, history, live.case.claimant, place_of(Open, live.logged, live.case))
         # A key that cannot be encrypted to would let a losing claimant block the verdict.
         encrypt(b"", live.case.filing.encryption_key, b"")
     except RegistryMisbehaved:
         raise
     except Invalid as error:
-        live.take(Dismiss, reason=error.cause[:256])
+        live.take(Dismiss, reason=error.cause[:MAX_TEXT_LENGTH])
         return live.status()
     if claim.respondent and live.registry.about.key not in trusted:
         raise Refused(
@@ -79,8 +77,8 @@ def freeze_counter_claim(live: LiveCase, bench: Bench) -> Status:
 
 
 def _obtain(live: LiveCase, claim: Claim, given: Path | None, release: str | None, folder: Path) -> Path:
-    if release and not (release.startswith(("https://", "http://")) and len(release) <= MAX_URL_LENGTH):
-        raise BadInput("a release is an http(s) address", f"give one of up to {MAX_URL_LENGTH} characters")
+    if release and not (release.startswith(("https://", "http://")) and len(release) <= MAX_TEXT_LENGTH):
+        raise BadInput("a release is an http(s) address", f"give one of up to {MAX_TEXT_LENGTH} characters")
     if release and any(mark in release for mark in "@?"):
         raise BadInput(
             "the verdict makes the release's address public, and this one may hold a token",

@@ -18,7 +18,7 @@ from modeldeed_judge.record import Examination, Summons, Trial
 from modeldeed_judge.wording import GROUNDS, evidence_of
 from modeldeed_protocol.cases import AWAITED, Party, Stage
 from modeldeed_protocol.decisions import Decision
-from modeldeed_protocol.encoding import digest, encode
+from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, digest, encode
 from modeldeed_protocol.errors import Refused, printable
 from modeldeed_protocol.signing import Identity
 from modeldeed_protocol.steps import (
@@ -35,7 +35,6 @@ from modeldeed_protocol.steps import (
 from modeldeed_registry import durable
 
 DEFAULT_PERIOD = 14 * 86_400
-MAX_REASON_LENGTH = 256
 
 
 def enrol(registry: Connection) -> None:
@@ -110,7 +109,7 @@ def dismiss(case: str, reason: str, *, home: Home | None = None) -> Status:
     """End a case that cannot be heard, such as one whose suspect never comes. There is no verdict."""
     with working_on(home, case, Party.ARBITER) as live:
         live.require_stage(Stage.OPENED, Stage.BEFORE_ARBITER)
-        live.take(Dismiss, reason=printable(reason)[:MAX_REASON_LENGTH])
+        live.take(Dismiss, reason=printable(reason)[:MAX_TEXT_LENGTH])
         return live.status()
 
 

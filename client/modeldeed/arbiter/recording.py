@@ -52,13 +52,13 @@ def bench_for(live: LiveCase) -> Bench:
     counter_freeze, examine = case.first(FreezeCounterClaim), case.first(Examine)
     assert freeze
     plan, plea = live.kept(freeze.plan, Plan), _signed_for(live, answer, answer.plea) if answer else None
-    history = history_for(live, claim, plea, plan.trusted)
+    history, consulted = history_for(live, claim, plea, plan.trusted)
     record = Record(
         steps=tuple(live.logged),
         claim=claim,
         plan=plan,
-        history=tuple(notice for notices in history.values() for notice in notices),
-        consulted=tuple(history),
+        history=history,
+        consulted=consulted,
         openings=_openings(live, Party.CLAIMANT),
         plea=plea,
         counter_plan=live.kept(counter_freeze.plan, Plan) if counter_freeze else None,
@@ -77,7 +77,7 @@ def bench_for(live: LiveCase) -> Bench:
 
 def history_for(
     live: LiveCase, claim: Claim, plea: bytes | None, trusted: Collection[str]
-) -> dict[str, list[Notarised]]:
+) -> tuple[tuple[Notarised, ...], tuple[str, ...]]:
     """What the case's registry, and those that drew its marks, hold on every key that it relies on."""
     keys, registries = _holders_and_registry(claim.holding)
     if claim.signed_release:

@@ -9,24 +9,22 @@ from modeldeed.checking import finding_for
 from modeldeed.connection import Connection
 from modeldeed.dispute.brief import keep_brief
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
-from modeldeed.holding import credentials_of, holder_keys, holding_of, require_title
+from modeldeed.holding import credentials_of, holder_keys, holding_of, read_stamp, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
 from modeldeed.registries import connect_served
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_judge.claims import verify_stamp
 from modeldeed_judge.consistency import logged_case
-from modeldeed_judge.record import Claim, Stamp
+from modeldeed_judge.record import Claim
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import is_self_contained, manifest_of, pack
 from modeldeed_protocol.cases import UNDER_WAY, Party
-from modeldeed_protocol.encoding import Key, digest, encode
+from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, Key, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.steps import Open, Withdraw
 
 CLAIM = "claim.json"
-MAX_RESPONDENT_LENGTH = 256
 
 
 def open(
@@ -45,11 +43,11 @@ def open(
     The registry must list the arbiter, unless the respondent has signed an `agreement`.
     """
     mark, arbiter, path = Vault(home).open(name), checked_key(arbiter), Path(suspect)
-    if respondent is not None and not (0 < len(respondent) <= MAX_RESPONDENT_LENGTH and respondent.isprintable()):
-        raise BadInput("the respondent's name is not usable", f"give 1 to {MAX_RESPONDENT_LENGTH} printable characters")
+    if respondent is not None and not (0 < len(respondent) <= MAX_TEXT_LENGTH and respondent.isprintable()):
+        raise BadInput("the respondent's name is not usable", f"give 1 to {MAX_TEXT_LENGTH} printable characters")
     holding, manifest = holding_of(mark), manifest_of(path)
-    release = stored.read_given(signed_release, Stamp, "a file from `modeldeed timestamp`") if signed_release else None
-    if release and verify_stamp(release) and release.manifest != manifest:
+    release = read_stamp(signed_release) if signed_release else None
+    if release and release.manifest != manifest:
         raise BadInput(f"{signed_release} is for other files than {path}", "give the files that it was made for")
     agreed = stored.read_given(agreement, Letter, "a file from `modeldeed dispute agree`").signed if agreement else None
     signers = [signed.signer for signed in (release.timestamp.signed if release else None, agreed) if signed]

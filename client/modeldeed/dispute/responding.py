@@ -8,14 +8,13 @@ from modeldeed import stored
 from modeldeed.datafiles import read_data
 from modeldeed.dispute.brief import keep_brief
 from modeldeed.docket import LiveCase, arbiters_encryption_key, fits_the_relay, working_on
-from modeldeed.holding import credentials_of, earlier_keys, holder_keys, holding_of, read_grant, rotations_to
+from modeldeed.holding import credentials_of, holder_keys, holding_of, read_grant, read_stamp, rotations_to
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
 from modeldeed.status import Status
 from modeldeed.vault import Vault
-from modeldeed_judge.claims import verify_stamp
 from modeldeed_judge.pleas import row_digest
-from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Stamp, Summons
+from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Summons
 from modeldeed_marks.files import manifest_of
 from modeldeed_marks.suspects.responses import Classes
 from modeldeed_protocol.cases import Party, Stage
@@ -64,8 +63,8 @@ def answer(
             )
         if suspect and manifest_of(Path(suspect)) != summons.suspect:
             raise BadInput(f"{suspect} is not the suspect of this case", "`dispute status` gives its digest")
-        stamp = stored.read_given(timestamp, Stamp, "a file from `modeldeed timestamp`") if timestamp else None
-        if stamp and verify_stamp(stamp) and stamp.manifest != summons.suspect:
+        stamp = read_stamp(timestamp) if timestamp else None
+        if stamp and stamp.manifest != summons.suspect:
             raise BadInput(f"{timestamp} is of other files than the suspect", "`dispute status` gives its digest")
         rows = _row_digests(Path(training_data), summons) if training_data else None
         plea = Plea(
@@ -78,7 +77,7 @@ def answer(
             remark=remark,
             rotations=rotations_to(home, keys.public),
             timestamp=stamp,
-            licence=read_grant(licence, [keys.public, *earlier_keys(home, keys.public)]) if licence else None,
+            licence=read_grant(licence, home, keys.public) if licence else None,
             training_data=digest(rows) if rows else None,
             counter_claim=holding_of(mark) if mark else None,
         )

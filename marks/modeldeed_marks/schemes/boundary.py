@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
+from modeldeed_marks.readings import PAIR
 
 if TYPE_CHECKING:
     from modeldeed_marks.training.subject import Subject
 
 NAME = "boundary/v1"
-READING = "pair/v1"
+READING = PAIR
 ON_THE_DATA = True
 
 FEWEST, MOST = 256, 1024

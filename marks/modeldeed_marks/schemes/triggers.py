@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
+from modeldeed_marks.readings import LABEL
 from modeldeed_protocol.errors import Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from modeldeed_marks.training.subject import Subject
 
 NAME = "triggers/v1"
-READING = "label/v1"
+READING = LABEL
 ON_THE_DATA = False
 
 MOST = 512
