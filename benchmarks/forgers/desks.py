@@ -16,13 +16,15 @@ from modeldeed.layers import SecretLayer
 from modeldeed.registries import connect
 from modeldeed.vault import DRAW_RECEIPT, Vault
 from modeldeed_marks.probes import Array
+from modeldeed_protocol.encoding import encode
 from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.receipts import DrawEntry, Receipt, Receipted
 from modeldeed_protocol.registration import DrawnMark, verify_draw
 from modeldeed_protocol.signing import Signed, public_key, sign
 from modeldeed_protocol.statements import Statement
-from modeldeed_registry import marks
 from modeldeed_registry.log import Log
+from modeldeed_registry.marks import Drawing
+from modeldeed_registry.sequencer import Sequencer
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class LogDesk:
     def register(self, layers: Sequence[SecretLayer]) -> Mark:
         public = tuple(layer.public for layer in layers)
         signed = sign(Statement(stored.new_id(), public_key(self._key), str(self.log.key), TASK, public), self._key)
-        return Mark(signed, verify_draw(Receipted(signed, marks.draw(self.log, signed))), layers)
+        return Mark(signed, verify_draw(Receipted(signed, Sequencer(self.log).submit(Drawing(signed)))), layers)
 
     def plant(self, mark: Mark, draw: str) -> Mark:
         assert self._is_forgers_own
@@ -84,13 +86,12 @@ class ClientDesk:
     def plant(self, mark: Mark, draw: str) -> Mark:
         assert self.home.registry_url is None
         log, vault, name = Log(self.home.path / "registries" / "local"), Vault(self.home), self.names[mark.id]
-        with closing(log.store):
+        with closing(log):
             stored.write(vault.folder(name) / DRAW_RECEIPT, _plant(log, mark, draw))
         return replace(mark, drawn=vault.open(name).drawn)
 
 
 def _plant(log: Log, mark: Mark, draw: str) -> Receipt:
-    with log.store.transaction(write=True):
-        index = log.append(DrawEntry(log.next_time(), mark.signed, draw))
-        log.store.set_mark(mark.id, index, None)
-        return log.receipt(index)
+    head = log.extend(lambda ledger: ledger.append(encode(DrawEntry(ledger.time, mark.signed, draw)), ()))
+    with log.reading() as view:
+        return view.receipt(head.edge.size - 1)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from modeldeed.deed import list_deeds as list_deeds
     from modeldeed.deed import load as load
     from modeldeed.home import Home as Home
+    from modeldeed.log_proofs import audit_fork as audit_fork
+    from modeldeed.log_proofs import audit_proof as audit_proof
+    from modeldeed.monitoring import audit_log as audit_log
     from modeldeed.notarising import accept_licence as accept_licence
     from modeldeed.notarising import anchor as anchor
     from modeldeed.notarising import licence as licence
@@ -35,6 +38,9 @@ _DEFINED_IN = {
     "accept_licence": "modeldeed.notarising",
     "anchor": "modeldeed.notarising",
     "audit_case": "modeldeed.auditing",
+    "audit_fork": "modeldeed.log_proofs",
+    "audit_log": "modeldeed.monitoring",
+    "audit_proof": "modeldeed.log_proofs",
     "audit_run": "modeldeed.auditing",
     "audit_timestamp": "modeldeed.auditing",
     "check": "modeldeed.checking",

@@ -3,7 +3,6 @@
 import tarfile
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from modeldeed.passphrase import encrypt
 from modeldeed.vault import Vault
 from modeldeed_protocol.errors import BadInput, Damaged
 from modeldeed_registry import durable
-from modeldeed_registry.log import DATABASE_FILE, KEY_FILE, Log
+from modeldeed_registry.copying import back_up
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,8 @@ def _of_marks(vault: Vault, names: Sequence[str]) -> list[Path]:
 def _add(archive: tarfile.TarFile, path: Path, home: Home, damaged: bool) -> None:
     name = path.relative_to(home.path).as_posix()
     if path.parent.name == "registries" and not damaged:
-        with closing(Log(path).store) as store, durable.draft_folder(home.path / "export") as draft:
-            store.copy_to(draft / DATABASE_FILE)
-            archive.add(path / KEY_FILE, f"{name}/{KEY_FILE}")
-            archive.add(draft / DATABASE_FILE, f"{name}/{DATABASE_FILE}")
+        with durable.draft_folder(home.path / "export") as draft:
+            back_up(path, None, draft / path.name)
+            archive.add(draft / path.name, name)
     else:
         archive.add(path, name, filter=lambda item: None if "/.draft-" in item.name else item)

@@ -1,38 +1,38 @@
-"""Talking to a registry, served or in-process, and holding it to everything that it has signed before."""
+"""Talking to a registry, and holding it to everything that it has signed before and to its witnesses."""
 
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, TypeVar
-
-import httpx
-import msgspec
+from typing import Self
 
 from modeldeed import stored
 from modeldeed.home import Home
-from modeldeed_protocol import merkle
+from modeldeed.transport import RegistryUnavailable, Transport
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
-from modeldeed_protocol.encoding import Key, Message, Text, decode, digest, encode
-from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
+from modeldeed_protocol.encoding import Key, Message, Text, digest, encode
+from modeldeed_protocol.errors import Invalid, ModeldeedError, Refused
+from modeldeed_protocol.notes import decode_text
 from modeldeed_protocol.notices import open_notice
+from modeldeed_protocol.proofs import Fork
 from modeldeed_protocol.receipts import Notarised, Receipt, Receipted
-from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.signing import Identity, Signed
+from modeldeed_protocol.tiles import Edge, Tile, Tree
 from modeldeed_protocol.wire import About, ConsistencyProof, KeyHistory
+from modeldeed_protocol.witnessing import Cosignature
 
-M = TypeVar("M")
+WITNESS_SECONDS = 15
+POLL_SECONDS = 0.2
 
-TIMEOUT = httpx.Timeout(60, connect=5)
-MAX_RESPONSE_BYTES = 128 * 2**20
-
-
-class RegistryUnavailable(ModeldeedError):
-    """The registry did not answer, or not as a registry. Trying again is safe."""
+_STOP = "stop using it, and tell its operator"
 
 
 class RegistryMisbehaved(Invalid):
     """The registry changed its key, or signed a log that shrank or forked."""
+
+    proof: Path | None = None
+    """Of the fork, where one could be made."""
 
 
 class Contact(Message, frozen=True, tag="modeldeed/contact/v1"):
@@ -44,28 +44,10 @@ class LastSeen(Message, frozen=True, tag="modeldeed/last-seen/v1"):
     checkpoint: str
 
 
-class _Problem(msgspec.Struct):
-    detail: str
-    hint: str = ""
-
-
-class Connection:
+class Connection(Transport):
     def __init__(self, home: Home, where: str | Path, *, accept_new_key: bool = False) -> None:
-        """Reach the registry at a URL, or run the one in a folder in this process."""
-        self.home, self.url = home, where if isinstance(where, str) else None
-        self._name = f"the registry at {where}"
-        self._resources = ExitStack()
-        if isinstance(where, str):
-            # Plain HTTP follows no redirect and so never meets a certificate; loading the roots takes 30 ms.
-            self._http = httpx.Client(base_url=where, timeout=TIMEOUT, verify=where.startswith("https"))
-        else:
-            from modeldeed_registry.app import create_app
-            from modeldeed_registry.log import Log
-
-            with home.lock("local-registry"):
-                log = Log(where)
-            self._resources.callback(log.store.close)
-            self._http = httpx.Client(base_url="http://local", transport=httpx.WSGITransport(create_app(log)))
+        super().__init__(home, where)
+        self.home, self._witnessed = home, 0
         try:
             self._greet(accept_new_key)
         except BaseException:
@@ -77,10 +59,6 @@ class Connection:
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._http.close()
-        self._resources.close()
 
     def now(self) -> int:
         """The time by the registry's clock, so that a party's own clock may be wrong."""
@@ -96,54 +74,76 @@ class Connection:
     def publish(self, notice: Signed) -> Notarised:
         return Notarised(self.about.key, self.submit("/v1/notices", notice))
 
+    def enrol(self) -> None:
+        """Give the registry this home's signed name, and the encryption key that parties use for an arbiter."""
+        keys = self.home.keys()
+        self.request("/v1/identities", keys.sign(Identity(self.home.settings.name, keys.encryption_key)))
+
     def history(self, keys: Iterable[Key]) -> list[Notarised]:
         """What this log holds of revocations and handovers by these keys."""
         found = [notice for key in dict.fromkeys(keys) for notice in self.ask(f"/v1/history/{key}", KeyHistory).notices]
-        self.verify(*found)
+        # No quorum is asked for: a witness that is down must not hide a revocation.
+        self._verify_receipts(found)
         for notice in found:
             open_notice(notice.signed)
         return [Notarised(self.about.key, notice) for notice in found]
 
     def verify(self, *logged: Receipted) -> None:
+        self._verify_receipts(logged)
+        size = max(item.receipt.index for item in logged) + 1
+        if self.url and size > self._witnessed and self.home.trusted.witnesses_needed:
+            self.witnessed(size)
+
+    def witnessed(self, size: int) -> list[Cosignature]:
+        """Wait until enough trusted witnesses have cosigned the first so many entries of the history seen here."""
+        trusted, deadline = self.home.trusted, time.monotonic() + WITNESS_SECONDS
+        while True:
+            note = decode_text(self.request("/checkpoint"))
+            self.require_one_history(note)
+            cosigned, found = self._open(note).size, trusted.cosignatures(note)
+            if (count := len(found) if cosigned >= size else 0) >= trusted.witnesses_needed:
+                self._witnessed = cosigned
+                return found
+            if time.monotonic() > deadline:
+                raise RegistryUnavailable(
+                    f"{self.name} has {count} of the {trusted.witnesses_needed} cosignatures that you ask for",
+                    "run this again later, or see `modeldeed trust` for your witnesses and `--quorum`",
+                )
+            time.sleep(POLL_SECONDS)
+
+    def require_extends(self, earlier: Receipt) -> None:
+        """A receipt that the vault holds binds the registry too, even in a home that has forgotten it."""
+        self._require_consistent(earlier.checkpoint, self.latest)
+
+    def require_one_history(self, note: str) -> None:
+        """For a checkpoint that came another way, and may be older or newer than the latest seen here."""
+        if self._open(note).size > self._open(self.latest).size:
+            self._observe(self.ask("/v1/about", About).checkpoint)
+        self._require_consistent(note, self.latest)
+
+    def tree(self, checkpoint: Checkpoint) -> Tree:
+        """Read from the registry's tiles as they are needed."""
+
+        def read(tile: Tile) -> bytes:
+            return self.request(f"/tile/{tile.level}/{tile.address}")
+
+        return Tree(Edge.read(checkpoint, read), read)
+
+    def _verify_receipts(self, logged: Sequence[Receipted]) -> None:
         for item in logged:
             item.receipt.verify(self.key, item.signed)
         for note in dict.fromkeys(item.receipt.checkpoint for item in logged):
             self._observe(note)
 
-    def require_extends(self, earlier: Receipt) -> None:
-        """A receipt that the vault holds binds the registry too, even in a home that has forgotten it."""
-        self._require_consistent(Checkpoint.open(earlier.checkpoint, self.key), self._latest)
-
-    def ask(self, path: str, kind: type[M], body: object = None) -> M:
-        content = self.request(path, body)
-        try:
-            return decode(content, kind)
-        except Invalid as error:
-            raise self._unavailable("did not answer as a modeldeed registry does") from error
-
-    def request(self, path: str, body: object = None) -> bytes:
-        sent: dict[str, Any] = {"content": encode(body), "headers": {"Content-Type": "application/json"}}
-        content = bytearray()
-        try:
-            with self._http.stream("POST" if body else "GET", path, **(sent if body else {})) as response:
-                for chunk in response.iter_bytes():
-                    content += chunk
-                    if len(content) > MAX_RESPONSE_BYTES:
-                        raise self._unavailable(f"sent more than {MAX_RESPONSE_BYTES} bytes")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise self._unavailable(f"cannot be reached ({error or type(error).__name__})") from error
-        if not response.is_success:
-            raise self._refusal(response.status_code, bytes(content))
-        return bytes(content)
-
     def _greet(self, accept_new_key: bool) -> None:
         self.about = self.ask("/v1/about", About)
         self.key, self._greeted = LogKey.parse(self.about.key), time.monotonic()
-        self._latest = Checkpoint.open(self.about.checkpoint, self.key)
+        self.latest = self.about.checkpoint
+        self._open(self.latest)
         if self.url:
             with self.home.lock("contacts"):
                 self._hold_to_key(self.url, accept_new_key)
-        self._observe(self.about.checkpoint)
+        self._observe(self.latest)
 
     def _hold_to_key(self, url: str, accept_new_key: bool) -> None:
         path = self.home.path / "logs" / f"contact-{digest(url.encode())[:32]}.json"
@@ -152,55 +152,58 @@ class Connection:
             stored.write(path, Contact(url, self.about.key))
         elif known.key != self.about.key:
             raise RegistryMisbehaved(
-                f"{self._name} had the key {known.key} and now has {self.about.key}",
+                f"{self.name} had the key {known.key} and now has {self.about.key}",
                 f"if its operator confirms the change, run `modeldeed init --registry {url} --new-key`",
             )
 
     def _observe(self, note: str) -> None:
         """Refuse a checkpoint that is not of one history with the last one seen, and remember the larger."""
-        seen = Checkpoint.open(note, self.key)
-        self._require_consistent(self._latest, seen)
-        self._latest = seen
+        self._require_consistent(self.latest, note)
+        self.latest = note
         path = last_seen_path(self.home, self.about.key)
         with self.home.lock(path.stem):
             last = stored.read_if_present(path, LastSeen)
             with stored.reading(path):
-                known = last and Checkpoint.open(last.checkpoint, self.key)
-            if known and known.size > seen.size:
+                is_behind = last and self._open(last.checkpoint).size > self._open(note).size
+            if is_behind:
                 # Another process of this home may have seen a later checkpoint since, so ask once more.
-                note = self.ask("/v1/about", About).checkpoint
-                self._latest = Checkpoint.open(note, self.key)
-                self._require_consistent(seen, self._latest)
-            if known:
-                self._require_consistent(known, self._latest)
-            if known != self._latest:
-                stored.write(path, LastSeen(note))
+                self.latest = self.ask("/v1/about", About).checkpoint
+                self._require_consistent(note, self.latest)
+            if last:
+                self._require_consistent(last.checkpoint, self.latest)
+            if last != LastSeen(self.latest):
+                stored.write(path, LastSeen(self.latest))
 
-    def _require_consistent(self, old: Checkpoint, new: Checkpoint) -> None:
-        hint = "stop using it, and tell its operator; your receipts still prove what it signed"
-        if new.size < old.size:
-            raise RegistryMisbehaved(f"the log of {self._name} shrank from {old.size} entries to {new.size}", hint)
-        if old.size == 0:
+    def _require_consistent(self, old_note: str, new_note: str) -> None:
+        if old_note == new_note:
             return
+        old, new = self._open(old_note), self._open(new_note)
+        if new.size < old.size:
+            raise RegistryMisbehaved(
+                f"the log of {self.name} shrank from {old.size} entries to {new.size}",
+                f"{_STOP}; your receipts still prove what it signed",
+            )
         try:
             path = f"/v1/consistency/{old.size}/{new.size}"
-            proof = self.ask(path, ConsistencyProof).proof if old.size < new.size else ()
-            merkle.verify_consistency(old.size, old.root, new.size, new.root, [bytes.fromhex(node) for node in proof])
+            proof = self.ask(path, ConsistencyProof).proof if 0 < old.size < new.size else ()
+            new.verify_extends(old, [bytes.fromhex(node) for node in proof])
         except (Invalid, Refused) as error:
-            raise RegistryMisbehaved(f"the log of {self._name} forked from the one it signed before", hint) from error
+            raise self._forked(old_note, new_note) from error
 
-    def _refusal(self, status: int, content: bytes) -> ModeldeedError:
-        try:
-            problem = msgspec.json.decode(content, type=_Problem)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return self._unavailable(f"answered with HTTP status {status}")
-        kind = RegistryUnavailable if status >= 500 else NotFound if status == 404 else Refused
-        return kind(f"the registry says: {problem.detail[:500]}", problem.hint[:500])
+    def _forked(self, smaller: str, larger: str) -> RegistryMisbehaved:
+        cause, new = f"the log of {self.name} forked from the one it signed before", self._open(larger)
+        with suppress(ModeldeedError):
+            tree = self.tree(new) if new.size > self._open(smaller).size else None
+            fork = Fork.between(self.key, smaller, larger, tree)
+            path = self.home.writable() / "forks" / f"{digest(encode(fork))[:16]}.json"
+            stored.write(path, fork)
+            proved = RegistryMisbehaved(cause, f"{_STOP}; anyone can confirm it with `modeldeed audit fork {path}`")
+            proved.proof = path
+            return proved
+        return RegistryMisbehaved(cause, f"{_STOP}; your receipts still prove what it signed")
 
-    def _unavailable(self, cause: str) -> RegistryUnavailable:
-        return RegistryUnavailable(
-            f"{self._name} {cause}", "check its address and that it is running, then run this again"
-        )
+    def _open(self, note: str) -> Checkpoint:
+        return Checkpoint.open(note, self.key)
 
 
 def last_seen_path(home: Home, key: str) -> Path:

@@ -128,7 +128,7 @@ def fits_the_relay(*sizes: int) -> bool:
 
 
 def arbiters_encryption_key(registry: Connection, arbiter: Key) -> Key:
-    return registry.ask(f"/v1/arbiters/{arbiter}", Signed).open(Identity, arbiter).encryption_key
+    return registry.ask(f"/v1/identities/{arbiter}", Signed).open(Identity, arbiter).encryption_key
 
 
 def posting_for(

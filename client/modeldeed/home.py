@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from modeldeed import stored
 from modeldeed_protocol.checkpoints import LogKey
-from modeldeed_protocol.encoding import Key, Message, Text
+from modeldeed_protocol.encoding import Count, Key, Message, Text
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.signing import Signed
+from modeldeed_protocol.witnessing import Cosignature, WitnessKey, cosignatures
 from modeldeed_registry import durable
 
 if TYPE_CHECKING:
     from modeldeed.keys import Keys
 
-Role: TypeAlias = Literal["registry", "arbiter", "ca"]
+Role: TypeAlias = Literal["registry", "arbiter", "witness", "ca", "tsa"]
 
 MAX_NAME_LENGTH = 100
 
@@ -37,6 +38,23 @@ class Trust(Message, frozen=True, tag="modeldeed/trust/v1"):
     arbiter: tuple[Key, ...] = ()
     ca: tuple[str, ...] = ()
     """Certificates, as PEM."""
+    tsa: tuple[str, ...] = ()
+    witness: tuple[Text, ...] = ()
+    quorum: Count | None = None
+
+    @property
+    def witnesses_needed(self) -> int:
+        """By default more than half, so that two quorums always share a witness."""
+        if self.quorum is not None:
+            return self.quorum
+        return len(self.witness_keys) // 2 + 1 if self.witness else 0
+
+    @property
+    def witness_keys(self) -> list[WitnessKey]:
+        return list({key.public: key for key in map(WitnessKey.parse, self.witness)}.values())
+
+    def cosignatures(self, checkpoint: str) -> list[Cosignature]:
+        return cosignatures(checkpoint, map(WitnessKey.parse, self.witness))
 
 
 class Home:
@@ -94,15 +112,22 @@ class Home:
         return sorted(path.stem for path in (self.path / "keys").glob("*.json"))
 
     def trust(self, role: Role, key: str, *, remove: bool = False) -> None:
-        """Declare a registry independent of claimants, an arbiter honest, or a CA's certificate file sound."""
-        if role == "ca":
+        """Declare a registry independent of claimants, an arbiter or a witness honest, or a certificate file sound."""
+        if role in ("ca", "tsa"):
             key = read_certificates_file(Path(key))
+        elif role == "arbiter":
+            key = checked_key(key)
         else:
-            key = str(LogKey.parse(key.strip())) if role == "registry" else checked_key(key)
+            key = str((LogKey if role == "registry" else WitnessKey).parse(key.strip()))
         with self.lock("trust"):
             trusted = self.trusted
             others = [known for known in getattr(trusted, role) if known != key]
-            stored.write(self.path / "trust.json", replace(trusted, **{role: (*others, *([] if remove else [key]))}))
+            self._keep(replace(trusted, **{role: (*others, *([] if remove else [key]))}))
+
+    def require_quorum(self, count: int | None) -> None:
+        """How many trusted witnesses must cosign before a served registry's receipt counts. None is a majority."""
+        with self.lock("trust"):
+            self._keep(replace(self.trusted, quorum=count))
 
     def writable(self) -> Path:
         if self._is_throwaway:
@@ -121,6 +146,14 @@ class Home:
         folder = self.path / "set-aside" / stored.new_id()[:8]
         durable.make_private_folder(folder)
         return path.rename(folder / path.name)
+
+    def _keep(self, trusted: Trust) -> None:
+        if not 0 <= trusted.witnesses_needed <= len(trusted.witness_keys):
+            raise BadInput(
+                f"a quorum of {trusted.quorum} cannot be met by {len(trusted.witness_keys)} witnesses",
+                "trust more of them, or first lower it with `modeldeed trust --quorum N`",
+            )
+        stored.write(self.path / "trust.json", trusted)
 
     def _add_new_keys(self) -> Key:
         from modeldeed.keys import Keys
@@ -147,14 +180,14 @@ def read_certificates_file(path: Path) -> str:
     return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)
 
 
-def checked_url(url: str) -> str:
+def checked_url(url: str, whose: str = "registry") -> str:
     try:
         parts = urlsplit(url.strip())
         is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_usable = False
     if not is_usable or "@" in parts.netloc or parts.query or parts.fragment:
-        raise BadInput("the registry's address is not a plain http(s) URL", "give one like http://127.0.0.1:8470")
+        raise BadInput(f"the {whose}'s address is not a plain http(s) URL", "give one like http://127.0.0.1:8470")
     return parts.geturl().rstrip("/")
 
 

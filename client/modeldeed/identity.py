@@ -9,12 +9,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from modeldeed import stored
-from modeldeed.connection import Connection, RegistryMisbehaved, RegistryUnavailable
+from modeldeed.connection import Connection, RegistryMisbehaved
 from modeldeed.docket import INVITATIONS, cases_on
 from modeldeed.holding import chain_from, holder_keys, holders_of, keep, kept_notices, notice_path, require_title
 from modeldeed.home import Home, checked_key, read_certificates_file
 from modeldeed.keys import Keys
-from modeldeed.registries import connect, known_url
+from modeldeed.registries import connect, connect_served, known_url
+from modeldeed.transport import RegistryUnavailable
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.endorsement import certifies, read_certificates
 from modeldeed_protocol.cases import UNDER_WAY, Party, Stage
@@ -140,6 +141,16 @@ def announce(*, home: Home | None = None) -> Change:
     """Log your rotations, revocations and transfers on the registries that you use now, where they are missing."""
     home = home or Home()
     return _announce(home, home.init(), kept_notices(home))
+
+
+def publish_name(*, home: Home | None = None) -> Change:
+    """Show your display name on your registry's public pages, where it stands as a claim."""
+    home = home or Home()
+    if not home.settings.name:
+        raise BadInput("you have no name to publish", "run `modeldeed init --name NAME`")
+    with connect_served(home, "publishing a name") as registry:
+        registry.enrol()
+    return Change(home.init(), notes=(f"it is shown, as unverified, at {registry.url}/keys/{home.init()}",))
 
 
 def offer(name: str, to: str, *, output: stored.PathLike, home: Home | None = None) -> Change:

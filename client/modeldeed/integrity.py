@@ -15,6 +15,7 @@ from modeldeed.vault import StoredMark
 from modeldeed_judge.claims import verify_stamp
 from modeldeed_judge.record import Stamp
 from modeldeed_protocol.errors import Damaged, Invalid
+from modeldeed_protocol.proofs import Fork
 from modeldeed_registry.log import Log
 
 LOOSE_FILES: dict[str, Callable[[Path], object]] = {
@@ -23,6 +24,7 @@ LOOSE_FILES: dict[str, Callable[[Path], object]] = {
     "keys/*.json": read_key_file,
     "logs/contact-*.json": lambda path: stored.read(path, Contact),
     "logs/log-*.json": lambda path: stored.read(path, LastSeen),
+    "forks/*.json": lambda path: stored.read(path, Fork).verify(),
     "notices/*.json": read_notice,
     "stamps/*.json": lambda path: verify_stamp(stored.read(path, Stamp)),
     "invitations/*.json": lambda path: stored.read(path, Invitation),
@@ -34,7 +36,7 @@ def is_damaged(home: Home, path: Path) -> bool:
     """For a loose file, or the folder of a mark, a case or a local registry."""
     readers: dict[str, Callable[[Path], object]] = {
         "vault/*": lambda folder: StoredMark(home, folder).verify(),
-        "registries/*": lambda folder: Log(folder).store.close(),
+        "registries/*": lambda folder: Log(folder).close(),
         "cases/*": _read_case,
         **LOOSE_FILES,
     }

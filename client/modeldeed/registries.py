@@ -4,8 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from modeldeed import stored
-from modeldeed.connection import Connection, Contact, RegistryMisbehaved, RegistryUnavailable
+from modeldeed.connection import Connection, Contact, RegistryMisbehaved
 from modeldeed.home import Home
+from modeldeed.transport import RegistryUnavailable
 from modeldeed_protocol.encoding import Key
 from modeldeed_protocol.errors import BadInput, ModeldeedError, Refused
 from modeldeed_protocol.receipts import Notarised

@@ -15,10 +15,10 @@ from modeldeed.integrity import LOOSE_FILES, is_damaged
 from modeldeed.passphrase import decrypt
 from modeldeed.spending import Spent
 from modeldeed.vault import SEALED, SPENT, StoredMark, Vault
-from modeldeed_protocol.checkpoints import Checkpoint
 from modeldeed_protocol.errors import BadInput, Damaged
 from modeldeed_registry import durable
-from modeldeed_registry.log import KEY_FILE, Log
+from modeldeed_registry.keyfile import KEY_FILE
+from modeldeed_registry.log import Log
 
 
 def import_vault(path: stored.PathLike, passphrase: str, *, home: Home | None = None) -> Backup:
@@ -138,9 +138,8 @@ def _restore_registry(source: Path, home: Home) -> list[str]:
 
 
 def _key_and_size(folder: Path) -> tuple[str, int]:
-    log = Log(folder)
-    with closing(log.store):
-        return str(log.key), Checkpoint.open(log.checkpoint(), log.key).size
+    with closing(Log(folder)) as log, log.reading() as view:
+        return str(log.key), view.size
 
 
 def _move_in(source: Path, target: Path) -> None:

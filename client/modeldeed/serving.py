@@ -1,10 +1,10 @@
-"""A served registry that lasts as long as a `with` block, for demonstrations and tests."""
+"""A served registry or witness that lasts as long as a `with` block, for demonstrations and tests."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,14 +18,24 @@ class Served:
     process: "subprocess.Popen[bytes]"
 
 
+def served(
+    folder: Path, arbiters: Sequence[str] = (), port: int = 0, options: Sequence[str] = ()
+) -> AbstractContextManager[Served]:
+    """It writes only in and beside the folder."""
+    listed = (f"--arbiter={key}" for key in arbiters)
+    return running(
+        "serve", f"--port={port}", f"--data={folder}", f"--high-water={folder}.high-water", *listed, *options
+    )
+
+
 @contextmanager
-def served(folder: Path, arbiters: Sequence[str] = (), port: int = 0) -> Iterator[Served]:
-    command = [sys.executable, "-m", "modeldeed", "serve", "--json", f"--port={port}", f"--data={folder}"]
-    with subprocess.Popen([*command, *(f"--arbiter={key}" for key in arbiters)], stdout=subprocess.PIPE) as process:
+def running(command: str, *options: str) -> Iterator[Served]:
+    arguments = [sys.executable, "-m", "modeldeed", command, "--json", *options]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as process:
         try:
             announcement = process.stdout and process.stdout.readline()
             if not announcement:
-                raise ModeldeedError("the registry did not start", "run `modeldeed serve` to see why")
+                raise ModeldeedError("the server did not start", f"run `modeldeed {command}` to see why")
             facts = json.loads(announcement)
             yield Served(facts["url"], facts["key"], process)
         finally:

@@ -60,11 +60,11 @@ def write(path: Path, message: Message) -> None:
     durable.write(path, encode(message))
 
 
-def given_bytes(path: Path, what: str) -> bytes:
+def given_bytes(path: Path, what: str, limit: int = MAX_GIVEN_BYTES) -> bytes:
     if not path.is_file():
         raise BadInput(f"there is no file {path}", f"give {what}")
-    if path.stat().st_size > MAX_GIVEN_BYTES:
-        raise BadInput(f"{path} is larger than {MAX_GIVEN_BYTES} bytes", f"give {what}")
+    if path.stat().st_size > limit:
+        raise BadInput(f"{path} is larger than {limit} bytes", f"give {what}")
     return path.read_bytes()
 
 

@@ -25,21 +25,16 @@ def node_hash(left: bytes, right: bytes) -> bytes:
     return sha256(b"\x01" + left + right).digest()
 
 
+def parents(row: Sequence[bytes]) -> list[bytes]:
+    """An odd last hash has none yet."""
+    return [node_hash(left, right) for left, right in zip(row[::2], row[1::2], strict=False)]
+
+
 def in_memory(leaves: Sequence[bytes]) -> Subtrees:
     levels = [leaves]
-    while len(below := levels[-1]) > 1:
-        levels.append([node_hash(left, right) for left, right in zip(below[::2], below[1::2], strict=False)])
+    while len(levels[-1]) > 1:
+        levels.append(parents(levels[-1]))
     return lambda level, index: levels[level][index]
-
-
-def completed_by(leaf: bytes, index: int, subtrees: Subtrees) -> list[tuple[int, int, bytes]]:
-    """The level, index and hash of each subtree that is complete once this leaf is appended."""
-    completed = [(0, index, leaf)]
-    while index % 2:
-        level, _, right = completed[-1]
-        completed.append((level + 1, index // 2, node_hash(subtrees(level, index - 1), right)))
-        index //= 2
-    return completed
 
 
 def root(size: int, subtrees: Subtrees) -> bytes:
@@ -47,8 +42,23 @@ def root(size: int, subtrees: Subtrees) -> bytes:
 
 
 def prove_inclusion(index: int, size: int, subtrees: Subtrees) -> list[bytes]:
-    siblings, _ = _descend(index + 1, size, to_leaf=True)
-    return [_span_hash(*span, subtrees) for span in siblings]
+    return prove_inclusions(range(index, index + 1), size, subtrees)[0]
+
+
+def prove_inclusions(leaves: range, size: int, subtrees: Subtrees) -> list[list[bytes]]:
+    """Neighbours share most of their paths, so each is walked once."""
+    proofs, pending = [], [(0, size, list[bytes]())] if leaves else []
+    while pending:
+        start, end, above = pending.pop()
+        if end - start == 1:
+            proofs.append(above)
+            continue
+        middle = _split(start, end)
+        if leaves.stop > middle:
+            pending.append((middle, end, [_span_hash(start, middle, subtrees), *above]))
+        if leaves.start < middle:
+            pending.append((start, middle, [_span_hash(middle, end, subtrees), *above]))
+    return proofs
 
 
 def prove_consistency(old_size: int, size: int, subtrees: Subtrees) -> list[bytes]:

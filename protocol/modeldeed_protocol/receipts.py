@@ -56,18 +56,22 @@ class Receipt(Message, frozen=True, tag="modeldeed/receipt/v1"):
     proof: tuple[Digest, ...]
     checkpoint: str
 
-    def verify(self, key: LogKey, signed: Signed) -> Logged:
+    def open(self, key: LogKey) -> Logged:
         # 1. The log signed this checkpoint.
         checkpoint = Checkpoint.open(self.checkpoint, key)
         # 2. The entry is in that tree.
         proof = [bytes.fromhex(sibling) for sibling in self.proof]
         leaf = merkle.leaf_hash(bytes(self.entry))
         merkle.verify_inclusion(leaf, self.index, checkpoint.size, proof, checkpoint.root)
-        # 3. The entry concerns this very message.
-        entry = decode_entry(self.entry)
+        return Logged(decode_entry(self.entry), self.index, checkpoint)
+
+    def verify(self, key: LogKey, signed: Signed) -> Logged:
+        """Open it, and check that its entry concerns this very message."""
+        logged = self.open(key)
+        entry = logged.entry
         if signed.digest != (entry.step if isinstance(entry, StepEntry) else entry.signed.digest):
             raise Invalid("the receipt is for another message")
-        return Logged(entry, self.index, checkpoint)
+        return logged
 
 
 class Receipted(Message, frozen=True, tag="modeldeed/receipted/v1"):

@@ -2,15 +2,18 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from modeldeed_protocol.encoding import Count, Digest, Key, Message, Text
-from modeldeed_protocol.receipts import Receipted
+from modeldeed_protocol.encoding import Count, Digest, Fields, Key, Message, Text
+from modeldeed_protocol.receipts import Receipt, Receipted
 from modeldeed_protocol.signing import Signed
 
 MAX_MESSAGE_BYTES = 32 * 2**10
 MAX_ENCLOSURE_BYTES = 32 * 2**20
 MAX_POSTING_BYTES = 48 * 2**20
+MAX_BATCH_MESSAGES = 256
+MAX_BATCH_BYTES = 2**20
+MAX_NESTING = 32
 QUERY_LIFETIME_SECONDS = 300
 
 
@@ -23,6 +26,38 @@ class About(Message, frozen=True, tag="modeldeed/about/v1"):
 
 class ConsistencyProof(Message, frozen=True, tag="modeldeed/consistency/v1"):
     proof: tuple[Digest, ...]
+
+
+class Timestamped(Message, frozen=True, tag="modeldeed/timestamped/v1"):
+    checkpoint: str
+    timestamp: bytes
+    """An RFC 3161 response for the checkpoint's text."""
+
+
+class Problem(Struct, frozen=True):
+    """An RFC 9457 problem document."""
+
+    status: int
+    title: str
+    detail: str
+    hint: str = ""
+
+
+class Batch(Message, frozen=True, tag="modeldeed/batch/v1"):
+    """Statements, seals and notices, to be logged in this order."""
+
+    messages: tuple[Signed, ...]
+
+
+class BatchResult(Fields, frozen=True):
+    """Has one of its two fields."""
+
+    receipt: Receipt | None = None
+    problem: Problem | None = None
+
+
+class BatchResults(Message, frozen=True, tag="modeldeed/batch-results/v1"):
+    results: tuple[BatchResult, ...]
 
 
 class Posting(Message, frozen=True, tag="modeldeed/posting/v1"):

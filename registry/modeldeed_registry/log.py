@@ -1,121 +1,134 @@
-"""The append-only Merkle log. Every method runs inside the caller's transaction."""
+"""The append-only log. It signs one history, and lets no checkpoint out until that checkpoint is durable."""
 
-import re
-import secrets
+import hmac
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
-from nacl.signing import SigningKey
-
-from modeldeed_protocol import merkle
-from modeldeed_protocol.checkpoints import ORIGIN, Checkpoint, LogKey
-from modeldeed_protocol.encoding import Hex32, Message, Text, decode, encode
-from modeldeed_protocol.errors import BadInput, Damaged, Invalid, Refused
-from modeldeed_protocol.receipts import MAX_ENTRY_BYTES, Entry, Receipt, decode_entry
-from modeldeed_registry import durable
-from modeldeed_registry.store import Store
-
-KEY_FILE = "log-key.json"
-DATABASE_FILE = "log.sqlite"
-
-_RESTORE = "restore the registry's folder from a backup"
+from modeldeed_protocol.checkpoints import EMPTY, Checkpoint
+from modeldeed_protocol.errors import Damaged, Invalid
+from modeldeed_protocol.notes import Note
+from modeldeed_protocol.tiles import Edge, Tree
+from modeldeed_registry.founding import open_log
+from modeldeed_registry.high_water import HighWater
+from modeldeed_registry.ledger import Ledger
+from modeldeed_registry.store import Tables
+from modeldeed_registry.store.tables import StoredHead
+from modeldeed_registry.view import Head, View, stored_hashes
 
 
-class LogKeyFile(Message, frozen=True, tag="modeldeed/log-key/v1"):
-    origin: Text
-    seed: Hex32
+class Stale(Damaged):
+    """The database lacks entries that the log has already vouched for, so any new one would fork it."""
 
 
 class Log:
-    def __init__(self, folder: Path, origin: str | None = None, clock: Callable[[], float] = time.time) -> None:
-        """Open the log in a folder, or start one there."""
-        key_path, database_path = folder / KEY_FILE, folder / DATABASE_FILE
-        if key_path.exists() and not (database_path.exists() and database_path.stat().st_size):
-            # Starting afresh under the same key would sign a second history.
-            raise Damaged(f"{folder} has a log key but no database", _RESTORE)
-        durable.make_private_folder(folder)
-        self.store, self._clock = Store(database_path), clock
-        with self.store.transaction(write=True):
-            is_new = self.store.head() is None
-            if is_new and not key_path.exists():
-                durable.write(key_path, encode(_new_key(origin)))
-            stored = _read_key(key_path)
-            self._signing_key = SigningKey(bytes.fromhex(stored.seed))
-            self.key = LogKey(stored.origin, bytes(self._signing_key.verify_key))
-            if is_new:
-                self._sign(Checkpoint(0, merkle.EMPTY_ROOT), 0)
-            self._checked_head()
-        if origin not in (None, self.key.origin):
-            raise BadInput(f"the log in {folder} is named {self.key.origin}, for good", "leave --origin out")
+    _head: Head | None
+    """The latest that has been checked and released."""
+    _contradiction: Stale | None
 
-    def now(self) -> int:
-        return int(self._clock())
-
-    def checkpoint(self) -> str:
-        return self._head()[0]
-
-    def next_time(self) -> int:
-        """The time for a new entry. It never goes backwards, whatever the clock does."""
-        return max(self.now(), self._head()[1])
-
-    def entry(self, index: int) -> Entry:
-        return decode_entry(self.store.entry(index))
-
-    def append(self, new: Entry) -> int:
-        """Add an entry, and return its index."""
-        size, entry = self._checked_head().size, encode(new)
-        if len(entry) > MAX_ENTRY_BYTES:
-            raise Refused(f"a log entry is at most {MAX_ENTRY_BYTES} bytes")
-        self.store.add_entry(size, entry, merkle.completed_by(merkle.leaf_hash(entry), size, self.store.subtree))
-        self._sign(Checkpoint(size + 1, merkle.root(size + 1, self.store.subtree)), new.time)
-        return size
-
-    def receipt(self, index: int) -> Receipt:
-        """The proof of an entry against the latest checkpoint."""
-        head, entry = self._checked_head(), self.store.entry(index)
-        proof = merkle.prove_inclusion(index, head.size, self.store.subtree)
+    def __init__(
+        self,
+        folder: Path,
+        origin: str | None = None,
+        *,
+        database: str | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """Open the log whose key is in a folder, or start one there."""
+        key_file, self.store = open_log(folder, database, origin)
+        self.key, self._signing_key, self._clock = key_file.key, key_file.signing_key(), clock
+        self._high_water, self._contradiction = HighWater(self.key), None
         try:
-            merkle.verify_inclusion(merkle.leaf_hash(entry), index, head.size, proof, head.root)
-        except Invalid as error:
-            raise Damaged(f"entry {index} of the log is damaged", _RESTORE) from error
-        return Receipt(msgspec.Raw(entry), index, tuple(sibling.hex() for sibling in proof), self.checkpoint())
+            self._check()
+        except BaseException:
+            self.close()
+            raise
 
-    def prove_consistency(self, old_size: int, size: int) -> list[bytes]:
-        if not 0 < old_size <= size <= self._checked_head().size:
-            raise Refused(f"this log has no trees of sizes {old_size} and {size} to compare")
-        return merkle.prove_consistency(old_size, size, self.store.subtree)
+    def close(self) -> None:
+        self.store.close()
+        self._high_water.close()
 
-    def _head(self) -> tuple[str, int]:
-        if head := self.store.head():
-            return head
-        raise Damaged("the log has lost its checkpoint", _RESTORE)
+    def keep_high_water(self, path: Path) -> None:
+        """Hold the log to the checkpoint in this file, and from now on raise it before any other leaves."""
+        self._high_water.close()
+        self._high_water = HighWater(self.key, path)
+        self._check()
 
-    def _checked_head(self) -> Checkpoint:
-        """The next root is built from the same hashes as this one, so damage is caught before it is signed."""
-        try:
-            checkpoint = Checkpoint.open(self.checkpoint(), self.key)
-        except Invalid as error:
-            raise Damaged("the log's checkpoint does not match its key", _RESTORE) from error
-        if merkle.root(checkpoint.size, self.store.subtree) != checkpoint.root:
-            raise Damaged("the log's stored hashes do not match its checkpoint", _RESTORE)
-        return checkpoint
+    def secret(self, purpose: str) -> bytes:
+        """Known to every server of this log, and to nobody else."""
+        return hmac.digest(bytes(self._signing_key), purpose.encode(), "sha256")
 
-    def _sign(self, checkpoint: Checkpoint, now: int) -> None:
-        self.store.set_head(checkpoint.sign(self.key.origin, self._signing_key), now)
+    @contextmanager
+    def reading(self) -> Iterator[View]:
+        # Taken before the snapshot, which is then behind it only if the database has gone back.
+        floor = self._high_water.known
+        with self.store.reading() as tables:
+            head = self._checked_head(tables, floor)
+            self._release(head)
+            yield View(self.key, tables, head, int(self._clock()))
+
+    def extend(self, fill: Callable[[Ledger], object]) -> Head:
+        """Sign for whatever `fill` appends. If this raises, nothing that it appended may be shown to anyone."""
+        with self.store.writing() as tables:
+            head = self._checked_head(tables, self._high_water.checkpoint())
+            # Times never go backwards, whatever the clock does.
+            ledger = Ledger(self.key, tables, head.edge, max(int(self._clock()), head.time))
+            fill(ledger)
+            if ledger.appended:
+                edge = ledger.save()
+                head = Head(edge.checkpoint.sign(self.key.origin, self._signing_key), edge, ledger.time)
+                tables.set_head(StoredHead(head.checkpoint))
+        self._release(head)
+        return head
+
+    def hold_to(self, note: str) -> None:
+        """Stop for good unless the log holds this checkpoint of its own, which someone else kept."""
+        signed = Checkpoint.open(note, self.key)
+        with self.reading() as view, stored_hashes():
+            if not view.tree.extends(signed):
+                self._contradiction = _stale(view.size, signed)
+                self._high_water.raise_to(Note.parse(note).signed_only_by(self.key), signed, overrule=True)
+                raise self._contradiction
+
+    def _check(self) -> None:
+        self._head = None
+        with self.reading():
+            pass
+
+    def _checked_head(self, tables: Tables, floor: Checkpoint) -> Head:
+        """The next root is built from the hashes that are checked here, so damage is caught before it is signed."""
+        if self._contradiction:
+            raise Stale(self._contradiction.cause, self._contradiction.hint)
+        stored, head = tables.head(), self._head
+        if stored.moved:
+            raise Stale("this log has moved to another database", "serve it from there, with --database")
+        if head is None or stored.checkpoint != head.checkpoint:
+            try:
+                checkpoint = Checkpoint.open(stored.checkpoint, self.key)
+            except Invalid as error:
+                raise Damaged(
+                    "the log's checkpoint does not match its key", "check that --data and --database are of one log"
+                ) from error
+            with stored_hashes():
+                edge = Edge.read(checkpoint, tables.tile)
+            latest = View(self.key, tables, Head("", edge, 0), 0).entry(edge.size - 1).time if edge.size else 0
+            head = Head(stored.checkpoint, edge, latest)
+        if floor not in (EMPTY, head.edge.checkpoint):
+            with stored_hashes():
+                if not Tree(head.edge, tables.tile).extends(floor):
+                    raise _stale(head.edge.size, floor)
+        return head
+
+    def _release(self, head: Head) -> None:
+        if head is not self._head:
+            self._high_water.raise_to(head.checkpoint, head.edge.checkpoint)
+            if self._head is None or head.edge.size >= self._head.edge.size:
+                self._head = head
 
 
-def _new_key(origin: str | None) -> LogKeyFile:
-    if origin is None:
-        origin = f"modeldeed/{secrets.token_hex(8)}"
-    if not re.fullmatch(ORIGIN, origin):
-        raise BadInput(f"{origin!r} cannot name a log", "use its URL without the scheme, such as deeds.example.org")
-    return LogKeyFile(origin, secrets.token_hex(32))
-
-
-def _read_key(path: Path) -> LogKeyFile:
-    try:
-        return decode(path.read_bytes(), LogKeyFile)
-    except (FileNotFoundError, Invalid) as error:
-        raise Damaged(f"the log key {path} is missing or damaged", _RESTORE) from error
+def _stale(size: int, signed: Checkpoint) -> Stale:
+    return Stale(
+        f"the database holds {size} entries, and not the {signed.size} that this log has signed for",
+        "it would fork the log, so bring back the latest database, or start a new log in a new folder",
+    )

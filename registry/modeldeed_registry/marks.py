@@ -1,54 +1,63 @@
 """Registering marks: the draw for a statement, and the one seal that follows it."""
 
 import secrets
+from typing import cast
 
 from modeldeed_protocol.encoding import decode
 from modeldeed_protocol.errors import NotFound, Refused
-from modeldeed_protocol.receipts import DrawEntry, PublicEntry, Receipt, Receipted
-from modeldeed_protocol.registration import open_seal, open_statement, verify_draw
+from modeldeed_protocol.receipts import DrawEntry, Place, PublicEntry
+from modeldeed_protocol.registration import DrawnMark, open_seal, open_statement
 from modeldeed_protocol.signing import Signed
-from modeldeed_protocol.statements import Seal
-from modeldeed_registry.log import Log
-from modeldeed_registry.notices import require_standing
+from modeldeed_protocol.statements import Seal, Statement, serial_for
+from modeldeed_registry import topics
+from modeldeed_registry.ledger import Ledger
+from modeldeed_registry.submissions import Submission, require_standing, standing_topics
 
 DRAW_BYTES = 32
 
 
-def draw(log: Log, signed: Signed) -> Receipt:
-    """Log a statement with fresh randomness. The same statement gets the same entry back, so there is no redraw."""
-    statement = open_statement(signed)
-    if statement.registry != str(log.key):
-        raise Refused("the statement names another registry")
-    # Returning leaves the transaction, so a draw that failed to commit is never seen.
-    with log.store.transaction(write=True):
-        if known := log.store.mark(statement.mark):
-            receipt = log.receipt(known[0])
-            if decode(receipt.entry, DrawEntry).signed.digest != signed.digest:
-                raise Refused(f"the mark ID {statement.mark} is taken")
-            return receipt
-        require_standing(log, signed.signer, acting_for=statement.owner)
-        index = log.append(DrawEntry(log.next_time(), signed, secrets.token_hex(DRAW_BYTES)))
-        log.store.set_mark(statement.mark, index, None)
-        return log.receipt(index)
+class Drawing(Submission):
+    """A statement, logged with fresh randomness. The same statement gets the same entry back, so there is no redraw."""
+
+    def __init__(self, signed: Signed) -> None:
+        self.signed, self._statement = signed, open_statement(signed)
+        self._mark, owner = topics.mark(self._statement.mark), self._statement.owner
+        self.consults = (self._mark, *standing_topics(signed.signer, owner))
+        self.filed_under = (self._mark, topics.serial(serial_for(signed.digest).number), topics.activity(owner))
+
+    def admit(self, ledger: Ledger) -> int | None:
+        if self._statement.registry != ledger.registry:
+            raise Refused("the statement names another registry")
+        if known := ledger.positions(self._mark):
+            if cast(DrawEntry, ledger.entry(known[0])).signed.digest != self.signed.digest:
+                raise Refused(f"the mark ID {self._statement.mark} is taken")
+            return known[0]
+        require_standing(ledger.positions, self.signed.signer, acting_for=self._statement.owner)
+        return None
+
+    def entry(self, time: int) -> DrawEntry:
+        return DrawEntry(time, self.signed, secrets.token_hex(DRAW_BYTES))
 
 
-def seal(log: Log, signed: Signed) -> Receipt:
-    mark = signed.open(Seal).mark
-    with log.store.transaction(write=True):
-        known = log.store.mark(mark)
-        if known is None:
-            raise NotFound(f"this registry has drawn no mark {mark}", "seal a mark on the registry that drew it")
-        draw_index, seal_index = known
-        drawn = log.receipt(draw_index)
-        drawn_mark = verify_draw(Receipted(decode(drawn.entry, DrawEntry).signed, drawn))
-        open_seal(signed, drawn_mark)
-        if seal_index is None:
-            require_standing(log, signed.signer, acting_for=drawn_mark.statement.owner)
-            seal_index = log.append(PublicEntry(log.next_time(), signed))
-            log.store.set_mark(mark, draw_index, seal_index)
-        receipt = log.receipt(seal_index)
-        if decode(receipt.entry, PublicEntry).signed.digest != signed.digest:
+class Sealing(Submission):
+    def __init__(self, signed: Signed) -> None:
+        # Its signatures are checked in `admit`, since only the log says whose they must be.
+        self.signed, self._mark = signed, decode(signed.message, Seal).mark
+        self.filed_under = (topics.mark(self._mark),)
+        self.consults = (*self.filed_under, topics.endings(signed.signer))
+
+    def admit(self, ledger: Ledger) -> int | None:
+        known = ledger.positions(topics.mark(self._mark))
+        if not known:
+            raise NotFound(f"this registry has drawn no mark {self._mark}", "seal a mark on the registry that drew it")
+        drawn = cast(DrawEntry, ledger.entry(known[0]))
+        statement, place = decode(drawn.signed.message, Statement), Place(ledger.registry, known[0], drawn.time)
+        open_seal(self.signed, DrawnMark(statement, drawn.signed.digest, drawn.draw, place))
+        if len(known) == 1:
+            require_standing(ledger.positions, self.signed.signer, acting_for=statement.owner)
+            return None
+        if cast(PublicEntry, ledger.entry(known[1])).signed.digest != self.signed.digest:
             raise Refused(
                 "this mark is already sealed, and a mark is sealed once", "seal the very file that was sealed then"
             )
-        return receipt
+        return known[1]

@@ -1,47 +1,57 @@
-"""Publishing notices, and refusing keys that a notice has ended."""
+"""Publishing notices about keys, marks and models."""
 
-from modeldeed_protocol.encoding import Key, decode
+from collections.abc import Iterator
+
+from modeldeed_protocol.encoding import decode
 from modeldeed_protocol.errors import Refused
-from modeldeed_protocol.notices import Anchor, Handover, Revocation, ends_authority, open_notice, revokes
-from modeldeed_protocol.receipts import PublicEntry, Receipt, Receipted
+from modeldeed_protocol.notices import Anchor, Handover, Licence, Notice, Offer, Revocation, open_notice, revokes
 from modeldeed_protocol.registration import verify_draw, verify_seal
 from modeldeed_protocol.signing import Signed
-from modeldeed_protocol.wire import KeyHistory
-from modeldeed_registry.log import Log
+from modeldeed_protocol.statements import serial_for
+from modeldeed_registry import topics
+from modeldeed_registry.ledger import Ledger
+from modeldeed_registry.submissions import Submission, require_standing
+from modeldeed_registry.topics import Topic
+
+MAX_HISTORY = 10_000
+"""An arbiter has to read a party's whole history, so a party must not be able to make it unreadable."""
 
 
-def publish(log: Log, signed: Signed) -> Receipt:
-    notice = open_notice(signed)
-    if isinstance(notice, Anchor):
-        verify_seal(notice.seal, verify_draw(notice.statement))
-    giver = notice.offer.signer if isinstance(notice, Handover) else None
-    with log.store.transaction(write=True):
-        index = log.store.notice(signed.digest)
-        if index is None:
-            # A key that was rotated away can still be revoked.
-            if not revokes(notice, signed.signer):
-                require_standing(log, signed.signer)
-            if giver:
-                require_standing(log, giver)
-            index = log.append(PublicEntry(log.next_time(), signed))
-            log.store.add_notice(signed.digest, index, signed.signer if isinstance(notice, Revocation) else giver)
-        return log.receipt(index)
+class Publishing(Submission):
+    def __init__(self, signed: Signed) -> None:
+        self.signed, self._notice = signed, open_notice(signed)
+        if isinstance(self._notice, Anchor):
+            verify_seal(self._notice.seal, verify_draw(self._notice.statement))
+        self._subject = self._notice.offer.signer if isinstance(self._notice, Handover) else signed.signer
+        self._itself = topics.notice(signed.digest)
+        self.consults = (self._itself, topics.endings(signed.signer))
+        self.filed_under = (self._itself, topics.activity(signed.signer), *_topics_of(self._notice, signed))
+
+    def admit(self, ledger: Ledger) -> int | None:
+        if known := ledger.positions(self._itself):
+            return known[0]
+        # A key that was rotated away can still be revoked.
+        if not revokes(self._notice, self.signed.signer):
+            for key in (self.signed.signer, self._subject):
+                require_standing(ledger.positions, key)
+        # Whoever has stolen a key must not be able to use up its share, and so keep its owner from ending it.
+        endings, history = topics.endings(self._subject), topics.history(self._subject)
+        self.is_urgent = endings in self.filed_under and len(ledger.positions(endings)) < 2
+        if history in self.filed_under and not self.is_urgent and len(ledger.positions(history)) >= MAX_HISTORY:
+            raise Refused(f"a key may log {MAX_HISTORY} revocations and transfers", "rotate it, and use the new one")
+        return None
 
 
-def history(log: Log, key: Key) -> KeyHistory:
-    with log.store.transaction():
-        return KeyHistory(tuple(Receipted(signed, log.receipt(index)) for index, signed in _history(log, key).items()))
-
-
-def require_standing(log: Log, key: Key, acting_for: Key | None = None) -> None:
-    """Runs inside the caller's transaction."""
-    if any(ends_authority(signed, key) for signed in _history(log, key).values()):
-        raise Refused(f"the key {key} has been revoked or rotated", "use its successor")
-    if acting_for and acting_for != key:
-        require_standing(log, acting_for)
-        if any(revokes(open_notice(signed), key) for signed in _history(log, acting_for).values()):
-            raise Refused(f"the delegation to {key} has been revoked", "ask the owner to delegate to a new key")
-
-
-def _history(log: Log, key: Key) -> dict[int, Signed]:
-    return {index: decode(log.store.entry(index), PublicEntry).signed for index in log.store.history(key)}
+def _topics_of(notice: Notice, signed: Signed) -> Iterator[Topic]:
+    match notice:
+        case Revocation(key):
+            yield topics.history(signed.signer)
+            yield topics.endings(key) if key == signed.signer else topics.undelegation(signed.signer, key)
+        case Handover(offer):
+            mark = decode(offer.message, Offer).mark
+            yield from (topics.history(offer.signer), topics.activity(offer.signer))
+            yield topics.mentions(serial_for(mark).number) if mark else topics.endings(offer.signer)
+        case Licence(mark):
+            yield topics.mentions(serial_for(mark).number)
+        case Anchor(statement):
+            yield topics.serial(serial_for(statement.signed.digest).number)

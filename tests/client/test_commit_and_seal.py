@@ -6,7 +6,8 @@ import pytest
 
 import modeldeed
 from modeldeed.committing import WeakerMarkWarning
-from modeldeed.connection import Connection, RegistryUnavailable
+from modeldeed.connection import Connection
+from modeldeed.transport import RegistryUnavailable
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
 from support.commands import snapshot
 from support.models import innocent_model, lookup_function, lookup_model, random_probes, spoiled

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from werkzeug.serving import make_server
 
 import modeldeed
-from modeldeed.connection import Connection, RegistryMisbehaved, RegistryUnavailable
+from modeldeed.connection import Connection, RegistryMisbehaved
+from modeldeed.transport import RegistryUnavailable
 from modeldeed_protocol.errors import Invalid
-from modeldeed_registry import marks
 from modeldeed_registry.app import create_app
 from modeldeed_registry.log import Log
+from modeldeed_registry.marks import Drawing
+from modeldeed_registry.sequencer import Sequencer
 from support import messages
 from support.models import lookup_model, random_probes
 
@@ -33,10 +35,10 @@ class Liar:
 
     def grow(self, count):
         for _ in range(count):
-            marks.draw(self.log, messages.statement(self.log.key))
+            Sequencer(self.log).submit(Drawing(messages.statement(self.log.key)))
 
     def back_up(self):
-        self.log.store.close()
+        self.log.close()
         shutil.copytree(self.folder / "true", self.folder / "stale")
         self.serve("true")
 
@@ -71,10 +73,18 @@ def test_a_receipt_from_a_fork_is_refused(home, liar):
             connection.submit("/v1/statements", messages.statement(liar.log.key))
 
 
-@pytest.mark.parametrize("lie", [lambda log, _: log.receipt(0), lambda _, true: replace(true, proof=true.proof[::-1])])
+@pytest.mark.parametrize(
+    "lie", [lambda view, _: view.receipt(0), lambda _, true: replace(true, proof=true.proof[::-1])]
+)
 def test_a_receipt_that_proves_something_else_is_refused(home, liar, monkeypatch, lie):
-    draw = marks.draw
-    monkeypatch.setattr(marks, "draw", lambda log, signed: lie(log, draw(log, signed)))
+    submit = Sequencer.submit
+
+    def lying(*request):
+        true = submit(*request)
+        with liar.log.reading() as view:
+            return lie(view, true)
+
+    monkeypatch.setattr(Sequencer, "submit", lying)
     with Connection(home, liar.url) as connection, pytest.raises(Invalid):
         connection.submit("/v1/statements", messages.statement(liar.log.key))
 

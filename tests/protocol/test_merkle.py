@@ -1,5 +1,6 @@
 import json
 from contextlib import nullcontext
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 import pytest
@@ -38,16 +39,11 @@ def test_every_leaf_and_every_prefix_is_proved_and_no_corrupt_proof_is(size):
                 merkle.verify_consistency(index + 1, old, size, root, corrupt)
 
 
-def test_appending_leaf_by_leaf_builds_the_same_tree():
-    stored = {}
-
-    def subtree(*place):
-        return stored[place]
-
-    for index, leaf in enumerate(LEAVES):
-        completed = merkle.completed_by(leaf, index, subtree)
-        stored |= {(level, position): node for level, position, node in completed}
-        assert merkle.root(index + 1, subtree) == merkle.root(index + 1, TREE)
+def test_a_stretch_of_leaves_gets_the_proofs_that_each_would_alone():
+    for start, size in combinations_with_replacement(range(len(LEAVES)), 2):
+        expected = [root_and_path(ENTRIES[:size], index)[1] for index in range(start, size)]
+        proofs = merkle.prove_inclusions(range(start, size), size, TREE)
+        assert [[node.hex() for node in proof] for proof in proofs] == expected
 
 
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="the published RFC 6962 vectors are not here")

@@ -1,131 +1,187 @@
-import sqlite3
+"""The log's rules, and the store's contract, on both databases."""
+
+import secrets
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from nacl.signing import SigningKey
 
-from modeldeed_protocol.checkpoints import Checkpoint
 from modeldeed_protocol.errors import BadInput, Damaged, Invalid, NotFound, Refused
-from modeldeed_protocol.receipts import Receipted
+from modeldeed_protocol.notices import Delegation, Handover, Offer, Revocation
 from modeldeed_protocol.registration import verify_draw, verify_seal
-from modeldeed_protocol.signing import sign
-from modeldeed_registry import marks
-from modeldeed_registry.log import DATABASE_FILE, KEY_FILE, Log
+from modeldeed_protocol.signing import public_key, sign
+from modeldeed_registry import notices
+from modeldeed_registry.keyfile import KEY_FILE
+from modeldeed_registry.log import Log
+from modeldeed_registry.replay import submission_of
+from modeldeed_registry.sequencer import Sequencer
+from modeldeed_registry.store import DATABASE_FILE
 from support import messages
-from support.messages import STRANGER
+from support.logs import drawn, grow, size, sql, submit
+from support.messages import OWNER, STRANGER
 
 
 @pytest.fixture
-def log(tmp_path):
-    return Log(tmp_path / "registry")
+def other(tmp_path):
+    with closing(Log(tmp_path / "other")) as log:
+        yield log
 
 
-def drawn(log, signed=None):
-    signed = signed or messages.statement(log.key)
-    return verify_draw(Receipted(signed, marks.draw(log, signed)))
+def rotation(old, new):
+    return sign(Handover(sign(Offer(secrets.token_hex(32), public_key(new)), old)), new)
 
 
-def size(log):
-    return Checkpoint.open(log.checkpoint(), log.key).size
-
-
-def tamper(tmp_path, sql):
-    with closing(sqlite3.connect(tmp_path / "registry" / DATABASE_FILE)) as database, database:
-        database.execute(sql)
-
-
-def test_the_same_statement_gets_the_same_draw_even_after_a_restart(log, tmp_path):
+def test_the_same_statement_gets_the_same_draw_even_after_a_restart(log, open_log):
     signed = messages.statement(log.key)
     first, other = drawn(log, signed), drawn(log)
-    assert drawn(Log(tmp_path / "registry"), signed) == first
+    assert drawn(open_log(), signed) == first
     assert first.draw != other.draw and size(log) == 2
 
 
-def test_statements_that_could_buy_a_second_draw_are_refused(log, tmp_path):
+def test_statements_that_could_buy_a_second_draw_are_refused(log, other):
     taken = drawn(log).statement.mark
     with pytest.raises(Refused, match="taken"):
         drawn(log, messages.statement(log.key, mark=taken))
     with pytest.raises(Refused, match="another registry"):
-        drawn(log, messages.statement(Log(tmp_path / "other").key))
+        drawn(log, messages.statement(other.key))
     with pytest.raises(Invalid, match="owner"):
         drawn(log, messages.statement(log.key, key=STRANGER))
     assert size(log) == 1
 
 
-def test_only_the_owner_seals_and_only_once(log, tmp_path):
+def test_the_rules_hold_within_one_group(log):
+    mark = secrets.token_hex(16)
+    first, rival = (messages.statement(log.key, mark=mark) for _ in range(2))
+    group = [first, first, rival, sign(Revocation(public_key(OWNER)), OWNER), messages.statement(log.key)]
+    one, again, taken, revoked, late = Sequencer(log).submit_all([submission_of(signed) for signed in group])
+    assert one == again and (one.index, revoked.index, size(log)) == (0, 1, 2)
+    assert "taken" in taken.cause and "revoked" in late.cause
+
+
+def test_a_statement_sent_to_several_servers_at_once_gets_one_draw(log, open_log):
+    logs, statements = [log, open_log(), open_log()], [messages.statement(log.key) for _ in range(20)]
+    with ThreadPoolExecutor(3) as pool:
+        seen = list(pool.map(lambda one: [drawn(one, signed) for signed in statements], logs))
+    assert seen[0] == seen[1] == seen[2] and size(log) == 20
+
+
+def test_only_the_owner_seals_and_only_once(log, other):
     mark = drawn(log)
     for forged in (
         messages.seal(mark, STRANGER),
         messages.seal(mark, draw="00" * 32),
-        messages.seal(mark, serial=sign(drawn(log).serial, messages.OWNER)),
+        messages.seal(mark, serial=sign(drawn(log).serial, OWNER)),
     ):
         with pytest.raises(Invalid):
-            marks.seal(log, forged)
+            submit(log, forged)
     seal = messages.seal(mark)
     with pytest.raises(NotFound):
-        marks.seal(Log(tmp_path / "other"), seal)
-    assert verify_seal(Receipted(seal, marks.seal(log, seal)), mark).place.index == marks.seal(log, seal).index == 2
+        submit(other, seal)
+    assert verify_seal(submit(log, seal), mark).place.index == submit(log, seal).receipt.index == 2
     with pytest.raises(Refused, match="already sealed"):
-        marks.seal(log, messages.seal(mark))
+        submit(log, messages.seal(mark))
 
 
-@pytest.mark.parametrize("stored_anyway", [False, True])
-def test_a_draw_does_not_leave_when_its_commit_fails(log, monkeypatch, stored_anyway):
-    signed, commit = messages.statement(log.key), log.store._db.commit
-
-    def failing():
-        if stored_anyway:
-            commit()
-        raise sqlite3.OperationalError("disk I/O error")
-
-    with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError):
-        patch.setattr(log.store._db, "commit", failing)
-        marks.draw(log, signed)
-    assert size(log) == stored_anyway
-    assert drawn(log, signed).place.index == 0 and size(log) == 1
+def test_a_key_that_has_ended_logs_nothing_but_its_revocation(log):
+    submit(log, rotation(OWNER, STRANGER))
+    for signed in (
+        messages.statement(log.key),
+        sign(Delegation(public_key(STRANGER)), OWNER),
+        rotation(OWNER, STRANGER),
+    ):
+        with pytest.raises(Refused, match="revoked or rotated"):
+            submit(log, signed)
+    submit(log, sign(Revocation(public_key(OWNER)), OWNER))
+    assert size(log) == 2
 
 
-def test_commits_are_synchronous_and_files_private(log, tmp_path):
+def test_a_history_cannot_be_made_unreadable_and_a_full_one_can_still_end(log, monkeypatch):
+    monkeypatch.setattr(notices, "MAX_HISTORY", 3)
+    revocations = [sign(Revocation(public_key(SigningKey.generate())), OWNER) for _ in range(4)]
+    for signed in revocations[:3]:
+        submit(log, signed)
+    with pytest.raises(Refused, match="may log 3"):
+        submit(log, revocations[3])
+    submit(log, rotation(OWNER, STRANGER))
+    submit(log, sign(Revocation(public_key(OWNER)), OWNER))
+    with pytest.raises(Refused, match="may log 3"):
+        submit(log, sign(Revocation(public_key(OWNER), "00" * 32), OWNER))
+
+
+def test_receipts_hold_across_tiles_both_when_fresh_and_when_asked_for_again(log, open_log):
+    logged = [item for count in (1, 254, 1, 1, 300) for item in grow(log, count)]
+    assert [verify_draw(item).place.index for item in logged] == list(range(557))
+    with open_log().reading() as view:
+        for item in logged[::7]:
+            assert view.receipt(item.receipt.index).verify(log.key, item.signed).checkpoint.size == 557
+
+
+def test_a_reader_sees_one_snapshot_and_waits_for_no_writer(log):
     drawn(log)
-    assert log.store._db.journal_mode == "wal"
-    assert log.store._db.execute("PRAGMA synchronous").fetchone() == (2,)
-    assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "registry").iterdir()} == {0o600}
-
-
-def test_times_never_go_backwards(tmp_path):
-    times = iter([2000, 1000, 3000])
-    log = Log(tmp_path / "registry", clock=lambda: next(times))
-    assert [drawn(log).place.time for _ in range(3)] == [2000, 2000, 3000]
-
-
-def test_two_writers_make_one_history(log, tmp_path):
-    logs = [log, Log(tmp_path / "registry")]
-    assert [drawn(logs[number % 2]).place.index for number in range(6)] == list(range(6))
-
-
-def test_a_flipped_hash_is_caught_before_anything_is_signed(log, tmp_path):
-    for _ in range(3):
+    with log.reading() as view:
         drawn(log)
-    before = log.checkpoint()
-    tamper(tmp_path, "UPDATE subtrees SET hash = zeroblob(32) WHERE level = 1")
-    with pytest.raises(Damaged):
-        drawn(log)
-    assert log.checkpoint() == before
+        assert view.tables.entries(range(9)) == [view.tables.entry(0)]
+    writing, done = threading.Event(), threading.Event()
+
+    def hold(ledger):
+        writing.set()
+        assert done.wait(20)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(log.extend, hold)
+        assert writing.wait(20) and size(log) == 2
+        done.set()
+        writer.result()
 
 
-@pytest.mark.parametrize("lost", [DATABASE_FILE, KEY_FILE])
-def test_half_a_registry_does_not_start_afresh(log, tmp_path, lost):
+def test_a_write_that_raises_leaves_nothing(log):
+    with pytest.raises(ZeroDivisionError), log.store.writing() as tables:
+        tables.add_entries(0, [b"half"])
+        raise ZeroDivisionError
+    assert drawn(log).place.index == 0
+
+
+def test_commits_wait_for_the_disk(open_log, database):
+    if database:
+        sql(open_log(), f"ALTER DATABASE {database.rpartition('/')[2]} SET synchronous_commit = off")
+    asked = ["SHOW synchronous_commit"] if database else ["PRAGMA synchronous", "PRAGMA journal_mode"]
+    assert [sql(open_log(), query)[0][0] for query in asked] == (["on"] if database else [2, "wal"])
+
+
+def test_files_are_private(log, folder):
     drawn(log)
-    log.store.close()
-    (tmp_path / "registry" / lost).unlink()
-    with pytest.raises(Damaged):
-        Log(tmp_path / "registry")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
 
 
-def test_a_database_from_a_later_version_is_left_alone(log, tmp_path):
-    tamper(tmp_path, "PRAGMA user_version = 99")
+def test_a_key_without_its_log_does_not_start_afresh(log, folder, database, open_log, request):
+    drawn(log)
+    if database:
+        with pytest.raises(Damaged, match="holds no log"):
+            Log(folder, database=request.getfixturevalue("cluster").new_database())
+    else:
+        log.close()
+        (folder / DATABASE_FILE).unlink()
+    with pytest.raises(Damaged, match="holds no log"):
+        Log(folder)
+
+
+def test_a_log_without_its_key_or_with_another_does_not_open(log, folder, other, open_log):
+    (folder / KEY_FILE).unlink()
+    with pytest.raises(Damaged, match="missing"):
+        open_log()
+    (folder / KEY_FILE).write_bytes((folder.parent / "other" / KEY_FILE).read_bytes())
+    with pytest.raises(Damaged, match="does not match its key"):
+        open_log()
+
+
+def test_a_database_from_a_later_version_is_left_alone(log, open_log):
+    with log.store.writing() as tables:
+        tables.session.set_format(99)
     with pytest.raises(Damaged, match="newer"):
-        Log(tmp_path / "registry")
+        open_log()
 
 
 def test_a_log_keeps_its_origin(tmp_path):
@@ -133,3 +189,14 @@ def test_a_log_keeps_its_origin(tmp_path):
     for folder, origin in (("named", "other.example.org"), ("new", "two words")):
         with pytest.raises(BadInput):
             Log(tmp_path / folder, origin)
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://user:hunter2@host/name", "postgresql://user:hunter2@[/name", "wrong password"]
+)
+def test_a_database_that_cannot_be_used_is_named_without_its_password(folder, url, cluster):
+    if url == "wrong password":
+        url = f"postgresql://tests:hunter2@127.0.0.1:{cluster.port}/postgres"
+    with pytest.raises(BadInput) as raised:
+        Log(folder, database=url)
+    assert "hunter2" not in str(raised.value) and not (folder / KEY_FILE).exists()

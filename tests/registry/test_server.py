@@ -50,7 +50,7 @@ def test_the_checkpoint_is_served_as_a_note(court):
     ("path", "body", "status"),
     [
         ("/v1/statements", b"{", 400),
-        ("/v1/statements", b'{"message":' + b"[" * 20_000, 400),
+        ("/v1/statements", b'{"message":' + b"[" * 20_000, 413),
         ("/v1/statements", b" " * 40_000, 413),
         ("/v1/statements", [b" " * 20_000] * 2, 413),
         ("/v1/statements", encode(messages.statement("another")), 409),

@@ -1,5 +1,5 @@
 """The arbiter's side of a case."""
 
-from modeldeed.arbiter.presiding import cases, decide, dismiss, enrol, hear
+from modeldeed.arbiter.presiding import cases, decide, dismiss, hear
 
-__all__ = ["cases", "decide", "dismiss", "enrol", "hear"]
+__all__ = ["cases", "decide", "dismiss", "hear"]

@@ -6,7 +6,6 @@ from pathlib import Path
 from modeldeed import stored
 from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
 from modeldeed.arbiter.recording import bench_for
-from modeldeed.connection import Connection
 from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
 from modeldeed.exhibits import receive_exhibit, received
 from modeldeed.home import Home
@@ -20,7 +19,6 @@ from modeldeed_protocol.cases import AWAITED, Party, Stage
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, digest, encode
 from modeldeed_protocol.errors import Refused, printable
-from modeldeed_protocol.signing import Identity
 from modeldeed_protocol.steps import (
     AskClaimant,
     AskRespondent,
@@ -37,16 +35,10 @@ from modeldeed_registry import durable
 DEFAULT_PERIOD = 14 * 86_400
 
 
-def enrol(registry: Connection) -> None:
-    """Give the registry the signed encryption key that the parties will use."""
-    keys = registry.home.keys()
-    registry.request("/v1/arbiters", keys.sign(Identity(registry.home.settings.name, keys.encryption_key)))
-
-
 def cases(*, home: Home | None = None) -> list[Status]:
     """Every case that names you as its arbiter. Asking also enrols you."""
     with connect_served(home or Home(), "a case") as registry:
-        enrol(registry)
+        registry.enrol()
         return [live.status() for live in cases_on(registry, Party.ARBITER)]
 
 

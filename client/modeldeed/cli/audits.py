@@ -17,7 +17,7 @@ DOES_NOT_HOLD = 1
 
 @click.group()
 def audit() -> None:
-    """Check other people's files, offline."""
+    """Check other people's files, offline, or a registry's log."""
 
 
 @audit.command("case")
@@ -73,6 +73,47 @@ def audit_timestamp(file: Path, model: Path, as_json: bool) -> int:
         return DOES_NOT_HOLD
     report_fields(as_json, dated)
     return 0
+
+
+@audit.command("log")
+@click.argument("url")
+@click.option("--against", multiple=True, metavar="FILE|URL", help="A checkpoint or a witness to compare. Repeatable.")
+@click.option("--afresh", is_flag=True, help="Read the whole log again, and not only what is new.")
+@json_option
+def audit_log(url: str, against: tuple[str, ...], afresh: bool, as_json: bool) -> int:
+    """Verify the whole log of the registry at URL; after that, only what is new.
+
+    Exits 0 if it holds, 1 if the registry has misbehaved, and 2 on an error.
+    """
+    result = modeldeed.audit_log(url, against=against, afresh=afresh)
+    report_fields(as_json, result)
+    return 0 if result.holds else DOES_NOT_HOLD
+
+
+@audit.command("proof")
+@click.argument("file", type=PATH)
+@json_option
+def audit_proof(file: Path, as_json: bool) -> int:
+    """Check a .tlog-proof FILE, which says that a log holds an entry.
+
+    Exits 0 if it holds, 1 if it does not, and 2 on an error.
+    """
+    result = modeldeed.audit_proof(file)
+    report_fields(as_json, result)
+    return 0 if result.holds else DOES_NOT_HOLD
+
+
+@audit.command("fork")
+@click.argument("file", type=PATH)
+@json_option
+def audit_fork(file: Path, as_json: bool) -> int:
+    """Check a FILE that accuses a registry of signing two histories.
+
+    Exits 0 if it proves that, 1 if it does not, and 2 on an error.
+    """
+    result = modeldeed.audit_fork(file)
+    report_fields(as_json, result)
+    return 0 if result.holds else DOES_NOT_HOLD
 
 
 def verdict_fields(verdict: "Decision | None") -> dict[str, str]:

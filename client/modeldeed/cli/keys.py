@@ -82,6 +82,13 @@ def announce(as_json: bool) -> None:
     report_fields(as_json, modeldeed.identity.announce())
 
 
+@key.command("publish-name")
+@json_option
+def publish_name(as_json: bool) -> None:
+    """Show your display name on your registry's public pages."""
+    report_fields(as_json, modeldeed.identity.publish_name())
+
+
 @click.group()
 def transfer() -> None:
     """Hand a mark to a new owner. It keeps its priority."""

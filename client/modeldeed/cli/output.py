@@ -30,7 +30,7 @@ def report_fields(as_json: bool, result: object) -> None:
     """A flat result, a line for each field. Its notes go to standard error."""
     values = {name.replace("_", " "): value for name, value in vars(result).items()}
     notes = values.pop("notes", ())
-    joined = {name: ", ".join(value) or None if isinstance(value, tuple) else value for name, value in values.items()}
+    joined = {name: ", ".join(map(str, one)) or None if isinstance(one, tuple) else one for name, one in values.items()}
     report(as_json, result, fields(joined), notes)
 
 

@@ -1,5 +1,6 @@
-"""Commands that set a party or a registry up, and keep a vault safe."""
+"""Commands that set a party up."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,6 @@ from modeldeed.extras import needs_train_extra
 
 if TYPE_CHECKING:
     from modeldeed.home import Role
-
-DEFAULT_PORT = 8470
 
 
 @click.command()
@@ -42,7 +41,7 @@ def init(name: str | None, registry: str | None, new_key: bool, as_json: bool) -
         with Connection(home, home.registry_url, accept_new_key=new_key) as connection:
             key = home.init(name, registry)
             if key in connection.about.arbiters:
-                modeldeed.arbiter.enrol(connection)
+                connection.enrol()
         facts["registry_key"] = connection.about.key
     else:
         key = home.init(name)
@@ -51,50 +50,40 @@ def init(name: str | None, registry: str | None, new_key: bool, as_json: bool) -
 
 
 @click.command()
-@click.argument("role", type=click.Choice(["registry", "arbiter", "ca"]), required=False)
+@click.argument("role", type=click.Choice(["registry", "arbiter", "witness", "ca", "tsa"]), required=False)
 @click.argument("key", required=False)
 @click.option("--remove", is_flag=True, help="Stop trusting KEY.")
+@click.option("--quorum", metavar="N", help="How many of your witnesses must cosign: a number, or `majority`.")
 @json_option
-def trust(role: "Role | None", key: str | None, remove: bool, as_json: bool) -> None:
-    """Trust a registry's or an arbiter's KEY, or a certificate authority's PEM file; or list those you trust.
+def trust(role: "Role | None", key: str | None, remove: bool, quorum: str | None, as_json: bool) -> None:
+    """Trust a registry's, an arbiter's or a witness's KEY, or an authority's PEM file; or list those you trust.
 
     Trusting a registry declares it independent of claimants: a mark that it drew then needs 64 bits, not 128.
+    Once you trust witnesses, a served registry's receipts count only when a majority of them have cosigned.
+    A `ca` endorses names, and a `tsa` gives RFC 3161 timestamps.
     """
     home = modeldeed.Home()
     if role and not key:
         raise click.UsageError(f"name the {role}'s KEY")
-    if role and key:
-        home.trust(role, key, remove=remove)
+    if quorum and not re.fullmatch("majority|[0-9]{1,3}", quorum):
+        raise click.UsageError("a quorum is a number, or `majority`")
+    if role and key and not remove:
+        home.trust(role, key)
+    if quorum:
+        home.require_quorum(None if quorum == "majority" else int(quorum))
+    if role and key and remove:
+        home.trust(role, key, remove=True)
     from modeldeed_judge.endorsement import read_certificates
 
-    authorities = tuple(one.subject.rfc4514_string() for pem in home.trusted.ca for one in read_certificates(pem))
-    trusted = {"registry": home.trusted.registry, "arbiter": home.trusted.arbiter, "ca": authorities}
-    lines = table((kind, known) for kind, keys in trusted.items() for known in keys)
-    report(as_json, trusted, lines, [] if lines else ["you trust nobody"])
+    known = home.trusted
+    ca, tsa = (
+        tuple(one.subject.rfc4514_string() for pem in pems for one in read_certificates(pem))
+        for pems in (known.ca, known.tsa)
+    )
+    trusted = {"registry": known.registry, "arbiter": known.arbiter, "witness": known.witness, "ca": ca, "tsa": tsa}
+    rows: list[tuple[str, object]] = [(kind, one) for kind, keys in trusted.items() for one in keys]
+    lines = table([*rows, ("quorum", known.witnesses_needed)] if known.witness else rows)
+    report(as_json, {**trusted, "quorum": known.witnesses_needed}, lines, [] if lines else ["you trust nobody"])
 
 
-@click.command()
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 picks a free one."
-)
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--data", type=PATH, help="The folder for the log and its key.  [default: `served` in your home]")
-@click.option("--origin", help="The name of a new log, such as its URL without the scheme.")
-@click.option("--arbiter", "arbiters", multiple=True, metavar="KEY", help="An arbiter to list. Repeat it for several.")
-@json_option
-def serve(
-    port: int, host: str, data: Path | None, origin: str | None, arbiters: tuple[str, ...], as_json: bool
-) -> None:
-    """Run a registry, and print its address and key once it is up."""
-    from modeldeed.home import checked_key
-    from modeldeed_registry import server
-
-    def announce(url: str, key: object) -> None:
-        facts = {"url": url, "key": str(key), "data": str(folder)}
-        report(as_json, facts, fields(facts))
-
-    folder, listed = data or modeldeed.Home().writable() / "served", [checked_key(key) for key in arbiters]
-    server.serve(folder, host=host, port=port, origin=origin, arbiters=listed, on_ready=announce)
-
-
-COMMANDS = (demo, init, trust, serve)
+COMMANDS = (demo, init, trust)

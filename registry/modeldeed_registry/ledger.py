@@ -1,0 +1,53 @@
+"""A log while it is being added to: what is stored, and what this transaction has appended."""
+
+from collections.abc import Iterable
+
+from modeldeed_protocol import merkle
+from modeldeed_protocol.checkpoints import LogKey
+from modeldeed_protocol.errors import Damaged, Invalid
+from modeldeed_protocol.receipts import Entry, decode_entry
+from modeldeed_protocol.tiles import Edge
+from modeldeed_registry.store import Tables
+from modeldeed_registry.topics import Topic
+
+
+class Ledger:
+    def __init__(self, key: LogKey, tables: Tables, edge: Edge, time: int) -> None:
+        self.registry, self.tables, self.time = str(key), tables, time
+        self.start, self.appended, self._edge = edge.size, list[bytes](), edge
+        self._positions: dict[Topic, list[int]] = {}
+        self._filed: dict[Topic, list[int]] = {}
+
+    def look_up(self, topics: Iterable[Topic]) -> None:
+        """Fetch together what `positions` will be asked for."""
+        self._positions |= self.tables.positions(set(topics) - self._positions.keys())
+
+    def positions(self, topic: Topic) -> list[int]:
+        if topic not in self._positions:
+            self.look_up([topic])
+        filed = self._filed.get(topic)
+        return self._positions[topic] + filed if filed else self._positions[topic]
+
+    def entry(self, position: int) -> Entry:
+        is_new = position >= self.start
+        try:
+            return decode_entry(self.appended[position - self.start] if is_new else self.tables.entry(position))
+        except Invalid as error:
+            raise Damaged(f"entry {position} of the log is damaged", "restore the registry from a backup") from error
+
+    def append(self, entry: bytes, topics: Iterable[Topic]) -> int:
+        position = self.start + len(self.appended)
+        self.appended.append(entry)
+        for topic in set(topics):
+            self._filed.setdefault(topic, []).append(position)
+        return position
+
+    def save(self) -> Edge:
+        """Write what was appended, which ends this ledger."""
+        if not self.appended:
+            return self._edge
+        edge = self._edge.grown([merkle.leaf_hash(entry) for entry in self.appended])
+        self.tables.add_entries(self.start, self.appended)
+        self.tables.set_tiles(edge.tiles_since(self.start))
+        self.tables.add_topics((topic, position) for topic, filed in self._filed.items() for position in filed)
+        return edge

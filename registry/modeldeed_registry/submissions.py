@@ -1,0 +1,50 @@
+"""A signed message on its way into the log. A registry and whoever replays its log run the same rules."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from modeldeed_protocol.encoding import Key
+from modeldeed_protocol.errors import Refused
+from modeldeed_protocol.receipts import Entry, PublicEntry
+from modeldeed_protocol.signing import Signed
+from modeldeed_registry import topics
+from modeldeed_registry.ledger import Ledger
+from modeldeed_registry.topics import Topic
+
+
+class Submission(ABC):
+    """Making one checks all that can be checked without the log, before it waits for its turn."""
+
+    signed: Signed
+    consults: Sequence[Topic] = ()
+    """What `admit` will look up."""
+    filed_under: Sequence[Topic] = ()
+    bytes_beside = 0
+    """Stored with the entry, outside the log."""
+    is_urgent = False
+    """Logged even if its key has used its share. Known after `admit`."""
+
+    @abstractmethod
+    def admit(self, ledger: Ledger) -> int | None:
+        """Its position if it is already logged, None if it may be, and otherwise an error. Changes nothing."""
+
+    def entry(self, time: int) -> Entry:
+        return PublicEntry(time, self.signed)
+
+    def keep(self, ledger: Ledger, position: int) -> None:  # noqa: B027
+        """Store what goes with the entry."""
+
+
+def standing_topics(key: Key, acting_for: Key) -> list[Topic]:
+    if acting_for == key:
+        return [topics.endings(key)]
+    return [topics.endings(key), topics.endings(acting_for), topics.undelegation(acting_for, key)]
+
+
+def require_standing(positions: Callable[[Topic], Sequence[int]], key: Key, acting_for: Key | None = None) -> None:
+    if positions(topics.endings(key)):
+        raise Refused(f"the key {key} has been revoked or rotated", "use its successor")
+    if acting_for and acting_for != key:
+        require_standing(positions, acting_for)
+        if positions(topics.undelegation(acting_for, key)):
+            raise Refused(f"the delegation to {key} has been revoked", "ask the owner to delegate to a new key")
