@@ -50,8 +50,11 @@ def _topics_of(notice: Notice, signed: Signed) -> Iterator[Topic]:
         case Handover(offer):
             mark = decode(offer.message, Offer).mark
             yield from (topics.history(offer.signer), topics.activity(offer.signer))
-            yield topics.mentions(serial_for(mark).number) if mark else topics.endings(offer.signer)
+            if mark:
+                yield from (topics.mentions(serial_for(mark).number), topics.transfers(offer.signer, mark))
+            else:
+                yield topics.endings(offer.signer)
         case Licence(mark):
-            yield topics.mentions(serial_for(mark).number)
+            yield from (topics.mentions(serial_for(mark).number), topics.licences(signed.signer, mark))
         case Anchor(statement):
             yield topics.serial(serial_for(statement.signed.digest).number)

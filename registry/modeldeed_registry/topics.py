@@ -49,5 +49,19 @@ def mentions(number: str) -> Topic:
     return Topic(b"r" + number.encode())
 
 
+def transfers(giver: Key, statement: Digest) -> Topic:
+    """Of one mark, offered by one key. A title is followed through these, whatever strangers have signed."""
+    return _topic(b"t", giver + statement)
+
+
+def licences(grantor: Key, statement: Digest) -> Topic:
+    return _topic(b"l", grantor + statement)
+
+
+def id_in(topic: Topic) -> Id:
+    """Of a mark's or a case's topic."""
+    return topic[1:].hex()
+
+
 def _topic(kind: bytes, name: str) -> Topic:
     return Topic(kind + bytes.fromhex(name))

@@ -40,6 +40,8 @@ T = TypeVar("T")
 class Session(Protocol):
     """One transaction."""
 
+    insert: str
+
     def run(self, query: str, parameters: Sequence[object] = ()) -> list[Any]: ...
 
     def define(self, statement: str) -> None:
@@ -114,6 +116,10 @@ class Tables:
 
     def earliest(self, topic: Topic, count: int) -> list[int]:
         return self._column("SELECT position FROM topics WHERE topic = ? ORDER BY position LIMIT ?", topic, count)
+
+    def first_topic(self, low: Topic, high: Topic) -> Topic | None:
+        query = "SELECT topic FROM topics WHERE topic >= ? AND topic <= ? ORDER BY topic LIMIT 1"
+        return next(iter(self._column(query, low, high)), None)
 
     def add_topics(self, filed: Iterable[tuple[Topic, int]]) -> None:
         self._insert("topics", filed)
@@ -198,7 +204,7 @@ class Tables:
         for chunk in _chunks(rows):
             values = ",".join([f"({_marks(len(chunk[0]))})"] * len(chunk))
             conflict = f" ON CONFLICT {on_conflict}" if on_conflict else ""
-            self._run(f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(chunk)))
+            self._run(f"{self.session.insert} INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(chunk)))
 
 
 def _marks(count: int) -> str:
