@@ -3,7 +3,7 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,7 +22,7 @@ class HighWater:
 
     def __init__(self, key: LogKey, path: Path | None = None) -> None:
         self._key, self._mark, self._content = key, EMPTY, b""
-        self._lock, self._descriptor = threading.Lock(), None
+        self._lock, self._descriptor, self._has_failed = threading.Lock(), None, False
         if path:
             durable.make_private_folder(path.parent)
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -43,17 +43,24 @@ class HighWater:
         with self._current():
             return self._mark
 
-    def raise_to(self, note: str, checkpoint: Checkpoint, *, overrule: bool = False) -> None:
-        """Once this returns, the mark is on disk. With `overrule`, it also replaces a larger one."""
+    def raise_to(self, note: str, checkpoint: Checkpoint, *, over: Collection[Checkpoint] | None) -> bool:
+        """Whether the checkpoint is now the mark, and on disk. It replaces only one of `over`, or with None any."""
         with self._current():
-            if checkpoint.size <= self._mark.size and self._content and not overrule:
-                return
+            if self._content and self._mark == checkpoint:
+                return True
+            if over is not None and self._mark not in over:
+                return False
             content = note.encode().ljust(SECTOR_BYTES)
-            if self._descriptor is not None:
-                if os.pwrite(self._descriptor, content, 0) != len(content):
-                    raise OSError(0, "a short write")
-                os.fsync(self._descriptor)
+            self._write(content)
             self._mark, self._content = checkpoint, content
+            return True
+
+    def _write(self, content: bytes) -> None:
+        if self._descriptor is not None:
+            if os.pwrite(self._descriptor, content, 0) != len(content):
+                raise OSError(0, "a short write")
+            os.fsync(self._descriptor)
+        self._has_failed = False
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -65,11 +72,16 @@ class HighWater:
             try:
                 if (content := os.pread(self._descriptor, SECTOR_BYTES, 0)) != self._content:
                     found = self._parse(content)
-                    # Whoever wrote it may have died before their fsync.
-                    os.fsync(self._descriptor)
-                    self._mark, self._content = max(self._mark, found, key=lambda mark: mark.size), content
+                    if self._has_failed:
+                        # After a failed fsync the kernel takes the page for clean, and a second would write nothing.
+                        self._write(content)
+                    else:
+                        # Whoever wrote it may have died before their fsync.
+                        os.fsync(self._descriptor)
+                    self._mark, self._content = max(found, self._mark, key=lambda mark: mark.size), content
                 yield
             except OSError as error:
+                self._has_failed = True
                 raise StorageFailed(f"the high-water file failed ({error.strerror})", "try again later") from error
             finally:
                 fcntl.flock(self._descriptor, fcntl.LOCK_UN)

@@ -61,25 +61,29 @@ class Log:
 
     @contextmanager
     def reading(self) -> Iterator[View]:
-        # Taken before the snapshot, which is then behind it only if the database has gone back.
-        floor = self._high_water.known
-        with self.store.reading() as tables:
-            head = self._checked_head(tables, floor)
-            self._release(head)
-            yield View(self.key, tables, head, int(self._clock()))
+        while True:
+            # Taken before the snapshot, which is then behind it only if the database has gone back.
+            floor = self._high_water.known
+            with self.store.reading() as tables:
+                head = self._checked_head(tables, floor)
+                if self._release(head, floor):
+                    yield View(self.key, tables, head, self._now(head))
+                    return
 
     def extend(self, fill: Callable[[Ledger], object]) -> Head:
         """Sign for whatever `fill` appends. If this raises, nothing that it appended may be shown to anyone."""
         with self.store.writing() as tables:
-            head = self._checked_head(tables, self._high_water.checkpoint())
-            # Times never go backwards, whatever the clock does.
-            ledger = Ledger(self.key, tables, head.edge, max(int(self._clock()), head.time))
+            floor = self._high_water.checkpoint()
+            before = head = self._checked_head(tables, floor)
+            ledger = Ledger(self.key, tables, head.edge, self._now(head))
             fill(ledger)
             if ledger.appended:
                 edge = ledger.save()
                 head = Head(edge.checkpoint.sign(self.key.origin, self._signing_key), edge, ledger.time)
                 tables.set_head(StoredHead(head.checkpoint))
-        self._release(head)
+        if not self._release(head, floor, before.edge.checkpoint):
+            # Another server has raised the mark meanwhile, and its database may be a copy of this one.
+            self.hold_to(head.checkpoint)
         return head
 
     def hold_to(self, note: str) -> None:
@@ -88,8 +92,12 @@ class Log:
         with self.reading() as view, stored_hashes():
             if not view.tree.extends(signed):
                 self._contradiction = _stale(view.size, signed)
-                self._high_water.raise_to(Note.parse(note).signed_only_by(self.key), signed, overrule=True)
+                self._high_water.raise_to(Note.parse(note).signed_only_by(self.key), signed, over=None)
                 raise self._contradiction
+
+    def _now(self, head: Head) -> int:
+        """Times never go backwards, whatever the clock does."""
+        return max(int(self._clock()), head.time)
 
     def _check(self) -> None:
         self._head = None
@@ -120,11 +128,17 @@ class Log:
                     raise _stale(head.edge.size, floor)
         return head
 
-    def _release(self, head: Head) -> None:
-        if head is not self._head:
-            self._high_water.raise_to(head.checkpoint, head.edge.checkpoint)
-            if self._head is None or head.edge.size >= self._head.edge.size:
-                self._head = head
+    def _release(self, head: Head, floor: Checkpoint, *extended: Checkpoint) -> bool:
+        """False if the mark has since become one that the head was not checked against, and may contradict."""
+        if head is self._head:
+            return True
+        checkpoint = head.edge.checkpoint
+        was_mark = checkpoint == floor != EMPTY
+        if not (was_mark or self._high_water.raise_to(head.checkpoint, checkpoint, over=(floor, *extended))):
+            return False
+        if self._head is None or head.edge.size >= self._head.edge.size:
+            self._head = head
+        return True
 
 
 def _stale(size: int, signed: Checkpoint) -> Stale:

@@ -1,13 +1,13 @@
 """A log as it stood at one checkpoint. Whatever it hands out has first been checked against that checkpoint."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import msgspec
 
 from modeldeed_protocol import merkle
-from modeldeed_protocol.checkpoints import LogKey
+from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.errors import Damaged, Invalid, NotFound, Refused
 from modeldeed_protocol.notes import Note
 from modeldeed_protocol.proofs import EntryProof
@@ -48,11 +48,18 @@ class View:
     def proof(self, position: int) -> EntryProof:
         """Against the checkpoint that says most: the best cosigned, and of those the first with a timestamp."""
         entry, tables = self._entry(position), self.tables
-        known = (tables.first_timestamped(position), tables.last_attested(), Attested(self.size, self.head.checkpoint))
-        holding = [one for one in known if one and one.size > position]
+        attested = map(self.vouched, (tables.first_timestamped(position), tables.last_attested()))
+        holding = [one for one in (*attested, Attested(self.size, self.head.checkpoint)) if one and one.size > position]
         best = max(holding, key=lambda one: len(Note.parse(one.checkpoint).signatures))
         receipt = self.head.receipt(entry, position, self._prove(position, best.size))
         return EntryProof(str(self.key), msgspec.structs.replace(receipt, checkpoint=best.checkpoint), best.timestamp)
+
+    def vouched(self, attested: Attested | None) -> Attested | None:
+        """None unless it holds this log's checkpoint of that size. Cosignatures are for their readers to check."""
+        with suppress(Invalid):
+            if attested and Checkpoint.open(attested.checkpoint, self.key).size == attested.size <= self.size:
+                return attested
+        return None
 
     def prove_consistency(self, old_size: int, size: int) -> list[bytes]:
         if not 0 < old_size <= size <= self.size:
