@@ -1,8 +1,9 @@
 """A store in PostgreSQL, which any number of servers can share."""
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import psycopg
@@ -30,6 +31,8 @@ _BEGIN = {
 
 
 class _Session:
+    insert = "INSERT"
+
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
 
@@ -55,6 +58,8 @@ class _Session:
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         _require_usable(url)
+        # Writers wait here, and not on connections that readers need.
+        self._turn = threading.Lock()
         self._pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
             url,
             kwargs={"autocommit": True, "connect_timeout": CONNECT_SECONDS},
@@ -72,7 +77,7 @@ class PostgresStore(Store):
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Session]:
         try:
-            with self._pool.connection() as connection:
+            with self._turn if write else nullcontext(), self._pool.connection() as connection:
                 connection.execute(_BEGIN[write].encode(), prepare=False)
                 yield _Session(connection)
         except psycopg.Error as error:
