@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
@@ -87,10 +87,13 @@ class Attester:
     def attest(self) -> None:
         """One round, which asks for whatever the latest checkpoint still lacks."""
         with self._log.reading() as view:
-            last, timestamped = view.tables.last_attested(), view.tables.last_timestamped()
+            last, timestamped = view.vouched(view.tables.last_attested()), view.tables.last_timestamped()
             known = last if last and last.size == view.size else Attested(view.size, view.head.checkpoint)
             size, bare = view.size, view.head.checkpoint
-        found = {one.witness: one for one in cosignatures(known.checkpoint, (one.key for one in self._witnesses))}
+        found: dict[WitnessKey, Cosignature] = {}
+        # If a stored cosignature is damaged, they are all asked for again.
+        with suppress(Invalid):
+            found = {one.witness: one for one in cosignatures(known.checkpoint, (one.key for one in self._witnesses))}
         with ThreadPoolExecutor() as pool:
             asked = [
                 pool.submit(self._tolerating, witness.key.name, self._cosignature, witness, bare, size)
@@ -113,7 +116,9 @@ class Attester:
             status, reply = ask(f"{witness.url}/add-checkpoint", bytes(CosignRequest(old_size, proof, checkpoint)))
             if status == HTTPStatus.OK:
                 self._sizes[witness] = size
-                if cosignature := witness.key.cosignature(Note.parse(checkpoint + decode_text(reply))):
+                # A blank line in the reply would make it a note of another text, whose signature would spoil this one.
+                note = replace(Note.parse(checkpoint + decode_text(reply)), text=Note.parse(checkpoint).text)
+                if cosignature := witness.key.cosignature(note):
                     return cosignature
                 raise Invalid("it cosigned with another key")
             claimed = (
@@ -123,16 +128,21 @@ class Attester:
                 break
             self._sizes[witness] = claimed
         if status == HTTPStatus.NOT_FOUND:
+            # One that no longer cosigns for this log may still remember it.
+            self._hold_to_memory_of(witness)
             raise _UnknownLog(f"it does not know this log; its operator adds `--log {self._log.key}`")
         if status not in (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):
             raise Unreachable(f"it answered with HTTP status {status}")
         with self._log.reading() as view:
             if size <= claimed <= view.size and view.size > size:
                 return None
+        self._hold_to_memory_of(witness)
+        raise _Objects("it says that it has cosigned another history")
+
+    def _hold_to_memory_of(self, witness: Witness) -> None:
         # Only this log's own signature can stop it, or any witness could.
         if kept := last_cosigned(witness.url, self._log.key):
             self._log.hold_to(kept)
-        raise _Objects("it says that it has cosigned another history")
 
     def _timestamp(self, checkpoint: str) -> bytes:
         assert self._authority

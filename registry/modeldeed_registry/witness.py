@@ -1,7 +1,8 @@
 """A C2SP witness: it cosigns a log's checkpoint only if that extends the last one that it cosigned."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -66,7 +67,7 @@ class Cosigner:
             raise Invalid("the old size is larger than the checkpoint's")
         signed = note.signed_only_by(key)
         # The comparison and the write are one step, across processes too.
-        with locked(self._folder):
+        with _storage(), locked(self._folder):
             checkpoints = self._remembered()
             last = checkpoints.get(key.origin)
             old = _read_back(last, key) if last else EMPTY
@@ -75,16 +76,23 @@ class Cosigner:
             try:
                 new.verify_extends(old, asked.proof)
             except Invalid as error:
-                if last and old.size == new.size and old != new:
+                if last and 0 < old.size == new.size and old != new:
                     fork = Fork.between(key, last, signed)
-                    self._write(f"fork-{origin_hash(key.origin)[:16]}.json", fork)
+                    durable.write(self._folder / f"fork-{origin_hash(key.origin)[:16]}.json", encode(fork))
                 raise UnprocessableEntity(error.cause) from error
-            cosignature = Cosignature.make(note, self.key.name, self._signing_key, max(int(self._clock()), 1))
-            self._write(MEMORY_FILE, _Memory(checkpoints | {key.origin: signed + cosignature.line}))
+            # Times never go backwards, whatever the clock does.
+            now = max(int(self._clock()), self._time_of(last) if last else 1)
+            cosignature = Cosignature.make(note, self.key.name, self._signing_key, now)
+            memory = _Memory(checkpoints | {key.origin: signed + cosignature.line})
+            durable.write(self._folder / MEMORY_FILE, encode(memory))
         return cosignature
 
     def last_cosigned(self, hashed_origin: str) -> str:
-        for origin, checkpoint in self._remembered().items():
+        with _storage(), locked(self._folder):
+            checkpoints = self._remembered()
+            # Whoever wrote the file may have failed before its name was on disk.
+            durable.sync(self._folder)
+        for origin, checkpoint in checkpoints.items():
             if origin_hash(origin) == hashed_origin:
                 return checkpoint
         raise NotFound("this witness has cosigned nothing for that log")
@@ -95,11 +103,11 @@ class Cosigner:
         except (FileNotFoundError, Invalid) as error:
             raise _forgot() from error
 
-    def _write(self, name: str, message: Message) -> None:
-        try:
-            durable.write(self._folder / name, encode(message))
-        except OSError as error:
-            raise StorageFailed(f"the witness's storage failed ({error.strerror})", "try again later") from error
+    def _time_of(self, cosigned: str) -> int:
+        with suppress(Invalid):
+            if cosignature := self.key.cosignature(Note.parse(cosigned)):
+                return cosignature.time
+        return 1
 
 
 def create_app(cosigner: Cosigner) -> Flask:
@@ -119,6 +127,14 @@ def create_app(cosigner: Cosigner) -> Flask:
     for kind in (ModeldeedError, HTTPException):
         app.register_error_handler(kind, problems.respond)
     return app
+
+
+@contextmanager
+def _storage() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageFailed(f"the witness's storage failed ({error.strerror})", "try again later") from error
 
 
 def _read_back(checkpoint: str, key: LogKey) -> Checkpoint:
