@@ -17,10 +17,15 @@ def back_up(folder: Path, database: str | None, target: Path) -> tuple[LogKey, i
     """Write a new folder with the log's key and an SQLite copy of the log. Servers may keep running."""
     if target.exists():
         raise BadInput(f"{target} exists", "name a new folder for each backup")
-    with _source(folder, database) as (key_file, source), locked(folder), durable.draft_folder(target) as draft:
+    with (
+        _source(folder, database) as (key_file, source),
+        # Not the folder's own lock, which a server needs to start.
+        locked(folder, ".backup-lock"),
+        durable.draft_folder(target) as draft,
+    ):
         durable.write(draft / KEY_FILE, encode(key_file))
         with closing(open_store(draft)) as store, store.writing() as copy, source.reading() as original:
-            size = _copy(key_file.key, original, copy)
+            size = _copy(key_file.key, _unless_moved(original), copy)
         durable.publish(draft, target)
     return key_file.key, size
 
@@ -33,7 +38,7 @@ def restore(backup: Path, folder: Path, database: str | None) -> tuple[LogKey, i
         if (folder / KEY_FILE).exists() and LogKeyFile.read(folder / KEY_FILE) != key_file:
             raise Refused(f"{folder} has the key of another log", "give --data a new folder")
         with closing(open_store(folder, database)) as store, store.writing() as copy, source.reading() as original:
-            size = _copy(key_file.key, original, copy)
+            size = _copy(key_file.key, _unless_moved(original), copy)
             durable.write(folder / KEY_FILE, encode(key_file))
     return key_file.key, size
 
@@ -59,6 +64,13 @@ def _source(folder: Path, database: str | None) -> Iterator[tuple[LogKeyFile, St
     key_file, store = open_log(folder, database)
     with closing(store):
         yield key_file, store
+
+
+def _unless_moved(original: Tables) -> Tables:
+    """A copy of what a move left behind would be stale, and free to sign."""
+    if original.head().moved:
+        raise Refused("this log has moved to another database", "back it up from there, with --database")
+    return original
 
 
 def _copy(key: LogKey, original: Tables, copy: Tables) -> int:

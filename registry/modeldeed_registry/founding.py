@@ -45,9 +45,9 @@ def open_log(folder: Path, database: str | None, origin: str | None = None) -> t
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, name: str = ".lock") -> Iterator[None]:
     durable.make_private_folder(folder)
-    with FileLock(folder / ".lock", mode=0o600):
+    with FileLock(folder / name, mode=0o600):
         yield
 
 
