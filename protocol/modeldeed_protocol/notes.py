@@ -15,12 +15,15 @@ MAX_SIGNATURES = 100
 NAME = r"[A-Za-z0-9][A-Za-z0-9._:/@=-]{0,127}"
 """Narrower than a signed note allows, because keys are pasted into shells."""
 
-BASE64 = r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
-BASE64_HASH = r"[A-Za-z0-9+/]{43}="
+# The bits left over before the padding must be zero, so that bytes have one spelling.
+BASE64 = r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?"
+BASE64_HASH = r"[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]="
 DECIMAL = r"(?:0|[1-9][0-9]{0,18})"
 
 _VERIFIER_KEY = re.compile(rf"({NAME})\+[0-9a-f]{{8}}\+([A-Za-z0-9+/]{{44}})")
-_SIGNATURE_LINE = re.compile(rf"— ([^\s+\x00-\x1f]+) ({BASE64})")
+_SIGNATURE_LINE = re.compile(rf"— ([^\s+\x00-\x1f]+) (?=[^=]{{7}})({BASE64})")
+"""The base64 holds a key's ID and at least one byte more."""
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Note:
         body, blank, block = note.rpartition("\n\n")
         *lines, rest = block.split("\n", MAX_SIGNATURES)
         signers = [match for line in lines if (match := _SIGNATURE_LINE.fullmatch(line))]
-        if not (blank and lines) or rest or len(signers) != len(lines):
+        if not (blank and lines) or rest or len(signers) != len(lines) or _CONTROL.search(body):
             raise Invalid("malformed checkpoint")
         return cls(body + "\n", tuple((signer[1], b64decode(signer[2])) for signer in signers))
 
