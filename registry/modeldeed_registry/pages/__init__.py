@@ -1,13 +1,5 @@
 """The registry's public pages. They show only what the log itself does, and the names that keys have enrolled."""
 
-from collections.abc import Sequence
+from modeldeed_registry.pages.routes import add_pages
 
-from flask import Flask
-
-from modeldeed_protocol.encoding import Key
-from modeldeed_protocol.witnessing import WitnessKey
-from modeldeed_registry.log import Log
-
-
-def add_pages(app: Flask, log: Log, arbiters: Sequence[Key], witnesses: Sequence[WitnessKey]) -> None:
-    pass
+__all__ = ["add_pages"]
