@@ -23,7 +23,7 @@ def enrol(sequencer: Sequencer, signed: Signed, address: str = "") -> None:
             meter.save()
         ledger.tables.set_identity(signed.signer, content)
 
-    sequencer.log.extend(keep)
+    sequencer.write_beside(keep)
 
 
 def identity_of(tables: Tables, key: Key) -> Signed | None:

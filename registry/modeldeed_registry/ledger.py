@@ -4,17 +4,18 @@ from collections.abc import Iterable
 
 from modeldeed_protocol import merkle
 from modeldeed_protocol.checkpoints import LogKey
-from modeldeed_protocol.errors import Damaged, Invalid
 from modeldeed_protocol.receipts import Entry, decode_entry
-from modeldeed_protocol.tiles import Edge
+from modeldeed_protocol.tiles import Edge, Tree
 from modeldeed_registry.store import Tables
 from modeldeed_registry.topics import Topic
+from modeldeed_registry.view import stored_entry
 
 
 class Ledger:
     def __init__(self, key: LogKey, tables: Tables, edge: Edge, time: int) -> None:
         self.registry, self.tables, self.time = str(key), tables, time
         self.start, self.appended, self._edge = edge.size, list[bytes](), edge
+        self._tree = Tree(edge, tables.tile)
         self._positions: dict[Topic, list[int]] = {}
         self._filed: dict[Topic, list[int]] = {}
 
@@ -29,11 +30,10 @@ class Ledger:
         return self._positions[topic] + filed if filed else self._positions[topic]
 
     def entry(self, position: int) -> Entry:
-        is_new = position >= self.start
-        try:
-            return decode_entry(self.appended[position - self.start] if is_new else self.tables.entry(position))
-        except Invalid as error:
-            raise Damaged(f"entry {position} of the log is damaged", "restore the registry from a backup") from error
+        if position >= self.start:
+            return decode_entry(self.appended[position - self.start])
+        # A rule that believed a damaged entry could admit what no audit would ever pass.
+        return decode_entry(stored_entry(self.tables, self._tree, position))
 
     def append(self, entry: bytes, topics: Iterable[Topic]) -> int:
         position = self.start + len(self.appended)

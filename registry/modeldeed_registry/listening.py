@@ -1,6 +1,7 @@
 """Serving a WSGI application with granian."""
 
 import functools
+import gc
 import logging
 import multiprocessing
 import os
@@ -73,7 +74,10 @@ def _announce(address: Address, announce: Callable[[], None]) -> None:
 def _in_worker(make_app: Callable[[], WSGIApplication]) -> WSGIApplication:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.basicConfig(format="%(asctime)s %(message)s")
-    return make_app()
+    app = make_app()
+    # All that start-up made lives for ever, and each collection would walk it again.
+    gc.freeze()
+    return app
 
 
 def _exit_with_parent() -> None:

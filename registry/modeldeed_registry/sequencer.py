@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -19,9 +19,11 @@ from modeldeed_registry.submissions import Submission
 
 MAX_WAITING = 128
 """Requests, counting those being written. Past it, new ones are turned away."""
+MAX_BESIDE = 16
+"""Of the writes that add no entry."""
 MAX_GROUP = 1024
 GATHER_SECONDS = 0.004
-"""After a group that was shared, the next waits this long for company. A lone writer never waits."""
+"""The least time from a shared group to the next, which gathers company. A lone writer never waits."""
 
 Outcome: TypeAlias = Receipt | ModeldeedError
 
@@ -45,7 +47,8 @@ class Sequencer:
         self.log, self._max_group = log, max_group
         self.quotas = Quotas(limits, log.secret("usage")) if limits else None
         self.commits = self.failed_commits = 0
-        self._lock, self._queue, self._was_shared = threading.Lock(), list[_Job](), False
+        self._beside = threading.Semaphore(MAX_BESIDE)
+        self._lock, self._queue, self._gather_until = threading.Lock(), list[_Job](), 0.0
 
     @property
     def waiting(self) -> int:
@@ -63,7 +66,7 @@ class Sequencer:
         job.called.acquire()
         with self._lock:
             if len(self._queue) >= MAX_WAITING:
-                raise Overloaded("the registry has more to write than it can take", 0)
+                raise _overloaded()
             self._queue.append(job)
             is_first = len(self._queue) == 1
         if not is_first:
@@ -75,13 +78,23 @@ class Sequencer:
             raise type(job.failure)(job.failure.cause, job.failure.hint)
         return self._outcomes(job.placed, job.fresh)
 
+    def write_beside(self, write: Callable[[Ledger], None]) -> None:
+        """For what is kept beside the log, and gets no receipt."""
+        if not self._beside.acquire(blocking=False):
+            raise _overloaded()
+        try:
+            self.log.extend(write)
+        finally:
+            self._beside.release()
+
     def _lead(self) -> None:
         group = self._queue[:1]
         failure: ModeldeedError = StorageFailed("the registry failed while writing", "try again later")
         try:
-            if self._was_shared:
-                time.sleep(GATHER_SECONDS)
+            if (wait := self._gather_until - time.monotonic()) > 0:
+                time.sleep(wait)
             group = self._next_group()
+            self._gather_until = time.monotonic() + GATHER_SECONDS * (len(group) > 1)
             fresh = self._write(group)
             self.commits += 1
             for job in group:
@@ -93,7 +106,6 @@ class Sequencer:
             else:
                 logging.getLogger(__name__).exception("a group of entries was not written")
         finally:
-            self._was_shared = len(group) > 1
             with self._lock:
                 del self._queue[: len(group)]
                 successor = self._queue[:1]
@@ -135,6 +147,10 @@ class Sequencer:
             with self.log.reading() as view:
                 fresh = fresh | {position: view.receipt(position) for position in earlier}
         return [fresh[one] if isinstance(one, int) else one for one in placed]
+
+
+def _overloaded() -> Overloaded:
+    return Overloaded("the registry has more to write than it can take", 0)
 
 
 def _place(ledger: Ledger, meter: Meter | None, submission: Submission, address: str) -> int | ModeldeedError:

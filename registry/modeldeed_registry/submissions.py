@@ -1,6 +1,5 @@
 """A signed message on its way into the log. A registry and whoever replays its log run the same rules."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from modeldeed_protocol.encoding import Key
@@ -12,7 +11,7 @@ from modeldeed_registry.ledger import Ledger
 from modeldeed_registry.topics import Topic
 
 
-class Submission(ABC):
+class Submission:
     """Making one checks all that can be checked without the log, before it waits for its turn."""
 
     signed: Signed
@@ -24,14 +23,14 @@ class Submission(ABC):
     is_urgent = False
     """Logged even if its key has used its share. Known after `admit`."""
 
-    @abstractmethod
     def admit(self, ledger: Ledger) -> int | None:
         """Its position if it is already logged, None if it may be, and otherwise an error. Changes nothing."""
+        raise NotImplementedError
 
     def entry(self, time: int) -> Entry:
         return PublicEntry(time, self.signed)
 
-    def keep(self, ledger: Ledger, position: int) -> None:  # noqa: B027
+    def keep(self, ledger: Ledger, position: int) -> None:
         """Store what goes with the entry."""
 
 

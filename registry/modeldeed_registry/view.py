@@ -85,15 +85,19 @@ class View:
     def _entry(self, position: int) -> bytes:
         if position >= self.size:
             raise NotFound(f"the log has no entry {position} yet")
-        entry = self.tables.entry(position)
-        with stored_hashes():
-            if merkle.leaf_hash(entry) != self.tree.subtree(0, position):
-                raise _damaged_entry(f"entry {position}")
-        return entry
+        return stored_entry(self.tables, self.tree, position)
 
     def _prove(self, position: int, size: int) -> list[bytes]:
         with stored_hashes():
             return merkle.prove_inclusion(position, size, self.tree.subtree)
+
+
+def stored_entry(tables: Tables, tree: Tree, position: int) -> bytes:
+    entry = tables.entry(position)
+    with stored_hashes():
+        if merkle.leaf_hash(entry) != tree.subtree(0, position):
+            raise _damaged_entry(f"entry {position}")
+    return entry
 
 
 @contextmanager

@@ -115,7 +115,7 @@ def create_app(cosigner: Cosigner) -> Flask:
 
     @app.post("/add-checkpoint")
     def add_checkpoint() -> Response:
-        answer = cosigner.cosign(CosignRequest.parse(read_body(request, MAX_MESSAGE_BYTES)))
+        answer = cosigner.cosign(CosignRequest.parse(read_body(request.environ, MAX_MESSAGE_BYTES)))
         if isinstance(answer, int):
             return Response(f"{answer}\n", HTTPStatus.CONFLICT, content_type=SIZE_MEDIA_TYPE)
         return Response(answer.line, mimetype="text/plain")

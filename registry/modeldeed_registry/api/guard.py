@@ -12,7 +12,7 @@ from werkzeug.wsgi import get_content_length
 
 from modeldeed_protocol.wire import MAX_BATCH_BYTES
 from modeldeed_registry.api import problems
-from modeldeed_registry.api.writes import SENDER
+from modeldeed_registry.api.operations import SENDER
 from modeldeed_registry.errors import Busy, Overloaded, Throttled
 from modeldeed_registry.limits import Limits, Rate
 

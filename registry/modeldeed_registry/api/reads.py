@@ -22,7 +22,7 @@ def add_reads(api: Api, log: Log, arbiters: Sequence[Key], *, is_witnessed: bool
     def checkpoint() -> str:
         """The latest checkpoint or, if the log has witnesses, the latest that they were shown, with cosignatures."""
         with log.reading() as view:
-            attested = view.tables.last_attested() if is_witnessed else None
+            attested = view.vouched(view.tables.last_attested()) if is_witnessed else None
             return (attested or view.head).checkpoint
 
     @api.operation("/tile/<count:level>/<path:address>", BINARY, cache=FOR_EVER)
@@ -59,7 +59,7 @@ def add_reads(api: Api, log: Log, arbiters: Sequence[Key], *, is_witnessed: bool
     def timestamp() -> Timestamped:
         """The latest checkpoint that has an RFC 3161 timestamp."""
         with log.reading() as view:
-            attested = view.tables.last_timestamped()
+            attested = view.vouched(view.tables.last_timestamped())
         if not (attested and attested.timestamp):
             raise NotFound("no checkpoint of this log has a timestamp")
         return Timestamped(attested.checkpoint, attested.timestamp)

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-from flask import request
-
 from modeldeed_protocol.encoding import Key
 from modeldeed_protocol.errors import ModeldeedError
 from modeldeed_protocol.receipts import Receipt
@@ -29,60 +27,53 @@ from modeldeed_registry.replay import submission_of
 from modeldeed_registry.sequencer import Outcome, Sequencer
 from modeldeed_registry.submissions import Submission
 
-SENDER = "modeldeed.sender"
-"""Where the guard leaves the address that a request is charged to."""
-
 
 def add_writes(api: Api, sequencer: Sequencer, arbiters: Collection[Key]) -> None:
     @api.operation("/v1/statements")
-    def statements(body: Signed) -> Receipt:
+    def statements(body: Signed, sender: str) -> Receipt:
         """Log a statement, and draw for it."""
-        return sequencer.submit(Drawing(body), _sender())
+        return sequencer.submit(Drawing(body), sender)
 
     @api.operation("/v1/seals")
-    def seals(body: Signed) -> Receipt:
+    def seals(body: Signed, sender: str) -> Receipt:
         """Log the one seal of a mark that this registry drew."""
-        return sequencer.submit(Sealing(body), _sender())
+        return sequencer.submit(Sealing(body), sender)
 
     @api.operation("/v1/notices")
-    def notices(body: Signed) -> Receipt:
+    def notices(body: Signed, sender: str) -> Receipt:
         """Log a handover, revocation, delegation, licence, timestamp or anchor."""
-        return sequencer.submit(Publishing(body), _sender())
+        return sequencer.submit(Publishing(body), sender)
 
     @api.operation("/v1/batch", limit=MAX_BATCH_BYTES)
-    def batch(body: Batch) -> BatchResults:
+    def batch(body: Batch, sender: str) -> BatchResults:
         """Log statements, seals and notices in order. Each gets its own receipt or problem."""
         if len(body.messages) > MAX_BATCH_MESSAGES:
             raise TooLarge(f"a batch is limited to {MAX_BATCH_MESSAGES} messages")
         opened = [_opened(signed) for signed in body.messages]
-        outcomes = iter(sequencer.submit_all([one for one in opened if isinstance(one, Submission)], _sender()))
+        outcomes = iter(sequencer.submit_all([one for one in opened if isinstance(one, Submission)], sender))
         return BatchResults(tuple(_result(next(outcomes) if isinstance(one, Submission) else one) for one in opened))
 
     @api.operation("/v1/identities")
-    def enrol(body: Signed) -> None:
+    def enrol(body: Signed, sender: str) -> None:
         """Keep a signed name and encryption key. An arbiter needs one here before a case can name them."""
-        identities.enrol(sequencer, body, _sender())
+        identities.enrol(sequencer, body, sender)
 
     @api.operation("/v1/steps", limit=MAX_POSTING_BYTES)
-    def steps(body: Posting) -> Receipt:
+    def steps(body: Posting, sender: str) -> Receipt:
         """Log a step of a case, and keep its ciphertexts for the parties."""
-        return sequencer.submit(relay.Stepping(body, arbiters), _sender())
+        return sequencer.submit(relay.Stepping(body, arbiters), sender)
 
     @api.operation("/v1/docket")
-    def docket(body: Signed) -> Docket:
+    def docket(body: Signed, sender: str) -> Docket:
         """The cases of the key that signed this query, with receipts."""
         with sequencer.log.reading() as view:
             return relay.docket(view, body)
 
     @api.operation("/v1/enclosure", BINARY)
-    def enclosure(body: Signed) -> bytes:
+    def enclosure(body: Signed, sender: str) -> bytes:
         """One ciphertext of a case of the key that signed this query."""
         with sequencer.log.reading() as view:
             return relay.enclosure(view, body)
-
-
-def _sender() -> str:
-    return str(request.environ.get(SENDER, ""))
 
 
 def _opened(signed: Signed) -> Submission | ModeldeedError:

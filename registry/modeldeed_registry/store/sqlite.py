@@ -1,13 +1,12 @@
 """A store in one SQLite file."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from sqlite_utils import Database
 
 from modeldeed_protocol.errors import Damaged
 from modeldeed_registry.errors import StorageFailed
@@ -18,14 +17,16 @@ WRITER_CACHE_KIB = 32 * 1024
 
 
 class _Session:
+    # Any error rolls the whole transaction back, so SQLite need not copy pages to undo one statement.
+    insert = "INSERT OR FAIL"
+
     def __init__(self, path: Path) -> None:
-        connection = sqlite3.connect(path, timeout=WAIT_SECONDS, check_same_thread=False, cached_statements=256)
-        self.database = Database(connection, execute_plugins=False)
+        self.connection = sqlite3.connect(path, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA fullfsync = ON")
 
     def run(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self.database.conn.execute(query, parameters).fetchall()
+        return self.connection.execute(query, parameters).fetchall()
 
     def define(self, statement: str) -> None:
         self.run(statement)
@@ -41,11 +42,15 @@ class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         # SQLite gives its journal files the mode of the database.
         path.touch(mode=0o600)
-        self._path, self._idle_readers = path, list[_Session]()
+        self._path, self._file, self._idle_readers = path, path.stat(), list[_Session]()
         self._turn, self._seats = threading.Lock(), threading.Semaphore(CONNECTIONS)
         try:
             self._writer = _Session(path)
-            self._writer.database.enable_wal()
+            if self._writer.run("PRAGMA journal_mode") != [("wal",)]:
+                # Only a new file needs it, and it imports pandas, which would slow every start by half a second.
+                from sqlite_utils import Database
+
+                Database(self._writer.connection, execute_plugins=False).enable_wal()
             self._writer.run(f"PRAGMA cache_size = -{WRITER_CACHE_KIB}")
             # A writer that was killed before its fsync leaves a commit that can be read, but is not yet on disk.
             self._writer.run("PRAGMA wal_checkpoint(PASSIVE)")
@@ -58,7 +63,7 @@ class SqliteStore(Store):
 
     def close(self) -> None:
         for session in (*self._idle_readers, self._writer):
-            session.database.close()
+            session.connection.close()
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Session]:
@@ -68,9 +73,11 @@ class SqliteStore(Store):
                 try:
                     session.run("BEGIN IMMEDIATE" if write else "BEGIN")
                     yield session
-                    session.database.conn.commit()
+                    session.connection.commit()
+                    if write:
+                        self._require_same_file()
                 finally:
-                    session.database.conn.rollback()
+                    session.connection.rollback()
                     if not write:
                         self._idle_readers.append(session)
         except sqlite3.Error as error:
@@ -80,7 +87,15 @@ class SqliteStore(Store):
         try:
             return self._idle_readers.pop()
         except IndexError:
+            self._require_same_file()
             return _Session(self._path)
+
+    def _require_same_file(self) -> None:
+        """SQLite would go on writing to a file that no longer has a name."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(self._path.stat(), self._file):
+                return
+        raise Damaged("the registry's database was deleted or replaced while it ran", "restart the registry")
 
 
 def _failed(error: sqlite3.Error) -> StorageFailed | Damaged:

@@ -1,0 +1,1 @@
+"""Load for a registry on loopback."""
