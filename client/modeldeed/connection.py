@@ -133,7 +133,11 @@ class Connection(Transport):
         for item in logged:
             item.receipt.verify(self.key, item.signed)
         for note in dict.fromkeys(item.receipt.checkpoint for item in logged):
-            self._observe(note)
+            # Between a response and this check, the connection may have seen a later checkpoint.
+            if self._open(note).size < self._open(self.latest).size:
+                self._require_consistent(note, self.latest)
+            else:
+                self._observe(note)
 
     def _greet(self, accept_new_key: bool) -> None:
         self.about = self.ask("/v1/about", About)

@@ -1,10 +1,10 @@
 """Each key's and each address's share of a registry."""
 
 import threading
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
+from time import monotonic
 
 from modeldeed_protocol.encoding import Key
 from modeldeed_registry.errors import Throttled
@@ -34,13 +34,13 @@ class Rate:
         self._lock, self._sweep_at = threading.Lock(), 1024
 
     def take(self, who: str) -> None:
-        wait = self._paid_until.get(who, 0) - time.monotonic() - BURST_SECONDS
+        wait = self._paid_until.get(who, 0) - monotonic() - BURST_SECONDS
         if wait > 0:
             raise Throttled(self._cause, wait)
         self.charge(who, 1)
 
     def charge(self, who: str, count: float) -> None:
-        now = time.monotonic()
+        now = monotonic()
         with self._lock:
             self._paid_until[who] = max(self._paid_until.get(who, now), now) + count * self._interval
             if len(self._paid_until) > self._sweep_at:
