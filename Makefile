@@ -18,7 +18,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,5 +28,8 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/registry.py
+	$(BIN)/python benchmarks/registry.py --growth 1000000
+	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/forgery.py
 	$(BIN)/python benchmarks/marking.py "$(FASHION_MNIST)"

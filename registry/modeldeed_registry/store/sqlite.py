@@ -73,8 +73,9 @@ class SqliteStore(Store):
                 try:
                     session.run("BEGIN IMMEDIATE" if write else "BEGIN")
                     yield session
-                    session.connection.commit()
                     if write:
+                        self._require_same_file()
+                        session.connection.commit()
                         self._require_same_file()
                 finally:
                     session.connection.rollback()
