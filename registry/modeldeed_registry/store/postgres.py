@@ -77,8 +77,7 @@ class PostgresStore(Store):
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Session]:
         try:
-            with self._turn if write else nullcontext(), self._pool.connection() as connection:
-                connection.execute(_BEGIN[write].encode(), prepare=False)
+            with self._turn if write else nullcontext(), self._begun(_BEGIN[write]) as connection:
                 yield _Session(connection)
         except psycopg.Error as error:
             # The text can name hosts and users, which are for the operator alone.
@@ -87,6 +86,21 @@ class PostgresStore(Store):
             raise StorageFailed(
                 f"the registry's database failed ({type(error).__name__})", "try again later"
             ) from error
+
+    @contextmanager
+    def _begun(self, begin: str) -> Iterator[psycopg.Connection[Any]]:
+        """A connection that broke while it was idle, as all do in a restart, costs a second try and not the request."""
+        for is_last_try in (False, True):
+            with self._pool.connection() as connection:
+                try:
+                    connection.execute(begin.encode(), prepare=False)
+                except psycopg.Error:
+                    if is_last_try or not connection.broken:
+                        raise
+                else:
+                    yield connection
+                    return
+            self._pool.check()
 
 
 def _require_usable(url: str) -> None:
