@@ -26,8 +26,13 @@ class HighWater:
         if path:
             durable.make_private_folder(path.parent)
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-            durable.sync(path.parent)
-        self.checkpoint()
+        try:
+            if path:
+                durable.sync(path.parent)
+            self.checkpoint()
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -51,8 +51,8 @@ class Log:
 
     def keep_high_water(self, path: Path) -> None:
         """Hold the log to the checkpoint in this file, and from now on raise it before any other leaves."""
-        self._high_water.close()
-        self._high_water = HighWater(self.key, path)
+        earlier, self._high_water = self._high_water, HighWater(self.key, path)
+        earlier.close()
         self._check()
 
     def secret(self, purpose: str) -> bytes:
