@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cryptography import x509
-from rfc3161_client import TimestampRequestBuilder, VerificationError, VerifierBuilder, decode_timestamp_response
+from rfc3161_client import TimestampRequestBuilder, VerifierBuilder, decode_timestamp_response
 
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.notes import Note
@@ -33,7 +33,8 @@ def verify_timestamp(reply: bytes, checkpoint: str, roots: Sequence[str], nonce:
         response = decode_timestamp_response(reply)
         VerifierBuilder(roots=certificates, nonce=nonce).build().verify_message(response, _text(checkpoint))
         return int(response.tst_info.gen_time.timestamp())
-    except (VerificationError, ValueError) as error:
+    except Exception as error:
+        # A certificate in the reply can raise any of cryptography's errors, which share no base.
         raise Invalid(f"the timestamp does not verify ({str(error)[:120]})") from error
 
 
