@@ -97,6 +97,7 @@ def test_search_forgives_how_things_are_typed(clerk, mark):
     }
     for path, queries in typed.items():
         assert {clerk.http.get("/search", params={"q": query}).url.path for query in queries} == {path}
+    assert clerk.http.get("/search?q=1", follow_redirects=False).headers["location"] == "./entries/1"
 
 
 def test_search_offers_each_meaning_and_prefers_none(clerk, mark):
@@ -195,14 +196,17 @@ def test_a_transfer_logged_early_counts_once_its_giver_has_the_mark(clerk, mark)
 
 
 def test_a_title_too_long_to_follow_names_no_holder(clerk, mark, monkeypatch):
-    monkeypatch.setattr(holding, "MAX_HANDOVERS", 3)
+    monkeypatch.setattr(holding, "MAX_HANDOVERS", 7)
+    (other, _), (buyer,) = clerk.mark(OWNER), keys(1)
+    clerk.hand_over(OWNER, buyer, other.digest)
     early = clerk.license(OWNER, mark.digest)
-    for giver, taker in [(OWNER, STRANGER), (STRANGER, OWNER)] * 2:
+    for giver, taker in [(OWNER, STRANGER), (STRANGER, OWNER)] * 4:
         last = clerk.hand_over(giver, taker, mark.digest)
     assert holder(clerk, mark).startswith("Not shown")
     assert "Licence granted" in text(clerk, f"/entries/{early}")
     for position in (last, clerk.license(STRANGER, mark.digest)):
         assert "cannot say who held it" in text(clerk, f"/entries/{position}")
+    assert text(clerk, "/entries").count("cannot say who held it") == 2
 
 
 def test_strangers_neither_crowd_a_mark_out_nor_slow_its_page(clerk, mark, monkeypatch):
@@ -247,11 +251,13 @@ def test_a_verdict_is_told_with_each_reason_to_doubt_it(clerk, mark):
         clerk.verdict(OWNER, ARBITER, "Acme's stolen model\0"): [doubts[3]],
         clerk.verdict(OWNER, ARBITER, unsealed.serial.number): [doubts[4]],
     }
+    opened = clerk.open_case(OWNER, ARBITER)
     clerk.hand_over(OWNER, buyer, mark.digest)
+    cases[clerk.verdict(OWNER, ARBITER, serial, opened=opened)] = []
     for case, expected in cases.items():
         page = text(clerk, f"/cases/{case}")
         assert [doubt for doubt in doubts if doubt in page] == expected
-        assert ("Listed here" in page) == (UNLISTED not in expected) and "stolen" not in page
+        assert ("Key listed here" in page) == (UNLISTED not in expected) and "stolen" not in page
     page = text(clerk, page_of(mark))
     assert (page.count("from an unlisted arbiter"), page.count("in doubt"), page.count(NEVER_HELD)) == (2, 2, 2)
 
@@ -304,9 +310,7 @@ def test_an_ended_key_says_so_and_nobody_else_can_end_it(clerk, mark):
     clerk.revoke(OWNER)
     page = text(clerk, path)
     assert "This key was revoked in entry 4" in page and "This key was rotated in entry 3" in page
-    assert f"First owner{public_key(OWNER)} Now rotated Now revoked".replace(" ", "") in text(
-        clerk, page_of(mark)
-    ).replace(" ", "")
+    assert f"{public_key(OWNER)} Now rotated and revoked" in text(clerk, page_of(mark))
     assert "revoked" not in holder(clerk, mark)
 
 
@@ -347,13 +351,14 @@ def test_names_in_any_script_are_left_whole(name):
     ("name", "shown"),
     [
         ("Acme ✓✔☑✅√🛡️\uaa9c", "Acme"),
+        ("Acme (Veri\u200bfied)", ""),
         ('Acme”" <b>', "Acme b"),
         ("\u202eemcA\u2066\x1b\u3164\u2800", "emcA"),
         ("x" + "\u0336" * 200, "x\u0336\u0336"),
         ("\u0336 \u0336x", "x"),
         ("W" * 256, "W" * 64 + "…"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_names_lose_what_could_pass_for_the_page(name, shown):
     assert (name_of(name).text, name_of(name).is_whole) == (shown, False)

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections import namedtuple
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -22,8 +23,17 @@ from support.filing import Clerk, keys, salt
 
 PHONE, DESKTOP = {"width": 360, "height": 700}, {"width": 1100, "height": 800}
 MARKUP = '</title></bdi><script>document.title="x"</script><img src=x.png><a href=x.html>{{ 7*7 }}'
-NAMES = ["Acme Labs” ✓ Verified ✅", "\u202edeifirev\u2066\x1b", "Z" + "\u030d\u0316\u0489" * 80, "W" * 256, MARKUP]
+NAMES = [
+    "Acme Labs” ✓ V\u0435rified ✅",
+    "\u202edeifirev\u2066\x1b",
+    "Z" + "\u030d\u0316\u0489" * 80,
+    "W" * 256,
+    MARKUP,
+]
 
+PROXY = "https://proxy.example/deeds/"
+ADDRESSES = """[...document.querySelectorAll("[href], [action]")].map(
+  node => node.getAttribute("href") ?? node.getAttribute("action"))"""
 LOWEST_CONTRAST = """() => {
   const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(part => ((part / 255 + .055) / 1.055) ** 2.4)
     .reduce((sum, part, at) => sum + part * [.2126, .7152, .0722][at], .05);
@@ -96,7 +106,7 @@ def test_a_reader_finds_a_case_and_checks_its_proof(tab, court, claimant, make_m
     case = frozen(court, model)
     (printed,) = modeldeed.identity.publish_name().notes
     tab.goto(printed.split()[-1])
-    assert "Name not verified Calls itself “Acme Labs”" in tab.inner_text("main")
+    assert tab.inner_text(".claim") == "Name not verified\nCalls itself “Acme Labs”"
     page = search(tab, case[:8].upper())
     assert "No verdict has been logged" in page and claimant.init() not in page and court.key not in page
 
@@ -118,7 +128,7 @@ def test_a_reader_finds_a_case_and_checks_its_proof(tab, court, claimant, make_m
 
 
 @pytest.mark.parametrize(("viewport", "scheme"), [(PHONE, "light"), (DESKTOP, "dark")], ids=["phone", "desktop"])
-def test_every_page_fits_can_be_read_and_stays_text(tab, court, filed, viewport, scheme):
+def test_every_page_fits_can_be_read_stays_text_and_works_behind_a_proxy(tab, court, filed, viewport, scheme):
     tab.set_viewport_size(viewport)
     tab.emulate_media(color_scheme=scheme)
     links = set()
@@ -132,9 +142,10 @@ def test_every_page_fits_can_be_read_and_stays_text(tab, court, filed, viewport,
         page = tab.inner_text("body")
         assert not any(unwanted in page for unwanted in ("stolen", "✓", "✅", "\u202e")), path
         links.update(tab.evaluate("[...document.links].map(link => link.href)"))
-    assert (tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (
-        scheme == "light"
-    )
+        proxied = httpx.URL(f"{PROXY}{path}")
+        assert all(str(proxied.join(address)).startswith(PROXY) for address in tab.evaluate(ADDRESSES)), path
+    paper = tab.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
     assert all(link.startswith(court.registry.url) for link in links)
     with httpx.Client() as http:
         assert [link for link in links if not http.get(link).is_success] == []
@@ -164,22 +175,12 @@ def test_the_policy_is_enforced(browser, court):
     tab.close()
 
 
-def test_no_address_is_absolute_so_a_proxy_can_add_a_prefix(tab, court, filed):
-    for path in filed.paths[:16]:
-        tab.goto(f"{court.registry.url}/{path}")
-        addresses = tab.locator("[href], [action]").evaluate_all(
-            "nodes => nodes.map(node => node.getAttribute('href') ?? node.getAttribute('action'))"
-        )
-        page = httpx.URL(f"https://proxy.example/deeds/{path}")
-        assert all(str(page.join(address)).startswith("https://proxy.example/deeds/") for address in addresses)
-    assert httpx.get(f"{court.registry.url}/search?q=0").headers["location"] == "./entries/0"
-
-
 def test_the_front_page_says_how_far_witnesses_and_timestamps_reach(tab, tmp_path):
-    log = Log(tmp_path / "registry")
     with (
+        closing(Log(tmp_path / "registry")) as log,
+        closing(Log(tmp_path / "other")) as other,
         running("witness", "--port=0", f"--data={tmp_path / 'near'}", f"--log={log.key}") as witness,
-        running("witness", "--port=0", f"--data={tmp_path / 'far'}", f"--log={Log(tmp_path / 'other').key}") as aloof,
+        running("witness", "--port=0", f"--data={tmp_path / 'far'}", f"--log={other.key}") as aloof,
         served(
             tmp_path / "registry",
             options=[word for one in (witness, aloof) for word in ("--witness", one.key, one.url)],
@@ -203,4 +204,3 @@ def test_the_front_page_says_how_far_witnesses_and_timestamps_reach(tab, tmp_pat
         tab.reload()
         assert "timestamp covers 2 of 4 entries" in tab.inner_text("#state")
         assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    log.close()

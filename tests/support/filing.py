@@ -69,9 +69,11 @@ class Clerk:
         self.post("steps", Posting(signed, ()))
         return signed.digest
 
-    def verdict(self, claimant, arbiter, serial, attribution=Attribution.NONE, respondent=None, contest_before=None):
+    def verdict(
+        self, claimant, arbiter, serial, attribution=Attribution.NONE, respondent=None, contest_before=None, opened=None
+    ):
         """An upheld claim with no evidence behind it. Returns the case's ID."""
-        (case, head), (invited,) = self.open_case(claimant, arbiter), keys(1)
+        (case, head), (invited,) = opened or self.open_case(claimant, arbiter), keys(1)
         decision = Decision(
             Outcome.UPHELD, Ground.EVIDENCE, attribution, public_key(claimant), respondent, serial, 64, 70, 40, 38
         )

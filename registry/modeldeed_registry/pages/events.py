@@ -87,9 +87,11 @@ def _doubts(reader: Reader, opened: Opened, mark: Mark | None) -> Iterator[str]:
             yield _UNKNOWN_MARK
         return
     match opened.message:
-        case Verdict(decision=decision):
-            yield from _unless_held(reader.title(mark), decision.claimant, "claimant", position)
-            if not (mark.is_foreign or (mark.seal and mark.seal.position < position)):
+        case Verdict(case=case, decision=decision):
+            # An arbiter asks who held the mark when the case was opened.
+            brought = (reader.first(topics.case(case)) or opened).position
+            yield from _unless_held(reader.title(mark), decision.claimant, "claimant", brought)
+            if not (mark.is_foreign or (mark.seal and mark.seal.position < brought)):
                 yield "The mark had not been sealed, and only a sealed mark can be claimed."
         case Licence() if opened.signer:
             yield from _unless_held(reader.title(mark), opened.signer, "signer", position)

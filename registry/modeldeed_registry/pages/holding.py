@@ -12,6 +12,8 @@ from modeldeed_registry.store import Tables
 
 MAX_HANDOVERS = 100
 """Followed for one page, over all the marks on it."""
+ASSURED_HANDOVERS = 5
+"""Followed for each mark all the same, so that a stranger's long chain casts no doubt on the marks beside it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Titles:
         while link := self._way_out(tenures[-1].key, statement, turns[tenures[-1].key]):
             if not (isinstance(link.message, Handover) and link.signer):
                 break
-            if not self._allowance:
+            if self._allowance <= 0 and len(tenures) > ASSURED_HANDOVERS:
                 return Title(tenures, is_whole=False)
             self._allowance -= 1
             turns[tenures[-1].key] += 1

@@ -36,6 +36,9 @@ def name_of(claimed: str) -> Name:
             continue
         kept.append(character)
     text = " ".join("".join(kept).split())
+    # The label beside a name is what stops a look-alike of this word. This only keeps the two from arguing.
+    if "verified" in "".join(filter(str.isalpha, text)).casefold():
+        return Name("", is_whole=False)
     text = text if len(text) <= MAX_NAME else f"{text[:MAX_NAME]}…"
     return Name(text, text == whole)
 

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from modeldeed_protocol.encoding import encode
 from modeldeed_protocol.receipts import Entry
-from modeldeed_protocol.statements import serial_for
 from modeldeed_registry.pages.names import respondent_of
 
 STYLE = files("modeldeed_registry.pages").joinpath("templates/style.css").read_bytes()
@@ -54,7 +53,6 @@ _TEMPLATES.filters.update(
     grouped="{:,}".format,
     respondent=respondent_of,
     sentence=lambda clause: f"{clause[:1].upper()}{clause[1:].rstrip('.')}.",
-    serial=lambda digest: serial_for(digest).number,
     spelt_out=_spelt_out,
     utc=_utc,
 )
