@@ -49,9 +49,9 @@ class Promises:
         self.receipts.append((body, receipt))
         self.checkpoints.add(receipt.checkpoint)
 
-    def post(self, url, body=None, path="/v1/statements"):
+    def post(self, url, body=None, path="/v1/statements", headers=None):
         body = body or self.statement()
-        response = HTTP.post(url + path, content=encode(body))
+        response = HTTP.post(url + path, content=encode(body), headers=headers)
         if response.status_code == 200 and isinstance(body, Batch):
             for signed, result in zip(body.messages, decode(response.content, BatchResults).results, strict=True):
                 if result.receipt:
