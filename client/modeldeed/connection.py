@@ -13,13 +13,12 @@ from modeldeed.transport import RegistryUnavailable, Transport
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.encoding import Key, Message, Text, digest, encode
 from modeldeed_protocol.errors import Invalid, ModeldeedError, Refused
-from modeldeed_protocol.notes import decode_text
 from modeldeed_protocol.notices import open_notice
 from modeldeed_protocol.proofs import Fork
 from modeldeed_protocol.receipts import Notarised, Receipt, Receipted
 from modeldeed_protocol.signing import Identity, Signed
 from modeldeed_protocol.tiles import Edge, Tile, Tree
-from modeldeed_protocol.wire import About, ConsistencyProof, KeyHistory
+from modeldeed_protocol.wire import About, ConsistencyProof, Cosigned, KeyHistory
 from modeldeed_protocol.witnessing import Cosignature
 
 WITNESS_SECONDS = 15
@@ -82,42 +81,48 @@ class Connection(Transport):
     def history(self, keys: Iterable[Key]) -> list[Notarised]:
         """What this log holds of revocations and handovers by these keys."""
         found = [notice for key in dict.fromkeys(keys) for notice in self.ask(f"/v1/history/{key}", KeyHistory).notices]
-        # No quorum is asked for: a witness that is down must not hide a revocation.
-        self._verify_receipts(found)
         for notice in found:
+            notice.receipt.verify(self.key, notice.signed)
             open_notice(notice.signed)
+        # A witness that is down must not hide a revocation.
+        self.require_held([notice.receipt for notice in found], by_witnesses=False)
         return [Notarised(self.about.key, notice) for notice in found]
 
     def verify(self, *logged: Receipted) -> None:
-        self._verify_receipts(logged)
-        size = max(item.receipt.index for item in logged) + 1
-        if self.url and size > self._witnessed and self.home.trusted.witnesses_needed:
+        for item in logged:
+            item.receipt.verify(self.key, item.signed)
+        self.require_held([item.receipt for item in logged])
+
+    def require_held(self, receipts: Sequence[Receipt], *, by_witnesses: bool = True) -> None:
+        """Receipts that verify may still be from a history that the registry shows to nobody else."""
+        for note in dict.fromkeys(receipt.checkpoint for receipt in receipts):
+            self.require_one_history(note)
+        size = max((receipt.index + 1 for receipt in receipts), default=0)
+        if by_witnesses and self.url and size > self._witnessed and self.home.trusted.witnesses_needed:
             self.witnessed(size)
+            self._witnessed = size
 
     def witnessed(self, size: int) -> list[Cosignature]:
         """Wait until enough trusted witnesses have cosigned the first so many entries of the history seen here."""
         trusted, deadline = self.home.trusted, time.monotonic() + WITNESS_SECONDS
         while True:
-            note = decode_text(self.request("/checkpoint"))
-            self.require_one_history(note)
-            cosigned, found = self._open(note).size, trusted.cosignatures(note)
-            if (count := len(found) if cosigned >= size else 0) >= trusted.witnesses_needed:
-                self._witnessed = cosigned
-                return found
+            found: dict[bytes, Cosignature] = {}
+            for note in self.ask("/v1/cosigned", Cosigned).checkpoints:
+                self.require_one_history(note)
+                if self._open(note).size >= size:
+                    found |= {one.witness.public: one for one in trusted.cosignatures(note)}
+            if len(found) >= trusted.witnesses_needed:
+                return list(found.values())
             if time.monotonic() > deadline:
                 raise RegistryUnavailable(
-                    f"{self.name} has {count} of the {trusted.witnesses_needed} cosignatures that you ask for",
+                    f"{self.name} has {len(found)} of the {trusted.witnesses_needed} cosignatures that you ask for",
                     "run this again later, or see `modeldeed trust` for your witnesses and `--quorum`",
                 )
             time.sleep(POLL_SECONDS)
 
-    def require_extends(self, earlier: Receipt) -> None:
-        """A receipt that the vault holds binds the registry too, even in a home that has forgotten it."""
-        self._require_consistent(earlier.checkpoint, self.latest)
-
     def require_one_history(self, note: str) -> None:
-        """For a checkpoint that came another way, and may be older or newer than the latest seen here."""
-        if self._open(note).size > self._open(self.latest).size:
+        """The registry must show a log that starts with this checkpoint, wherever it came from."""
+        if note != self.latest and self._open(note).size > self._open(self.latest).size:
             self._observe(self.ask("/v1/about", About).checkpoint)
         self._require_consistent(note, self.latest)
 
@@ -128,16 +133,6 @@ class Connection(Transport):
             return self.request(f"/tile/{tile.level}/{tile.address}")
 
         return Tree(Edge.read(checkpoint, read), read)
-
-    def _verify_receipts(self, logged: Sequence[Receipted]) -> None:
-        for item in logged:
-            item.receipt.verify(self.key, item.signed)
-        for note in dict.fromkeys(item.receipt.checkpoint for item in logged):
-            # Between a response and this check, the connection may have seen a later checkpoint.
-            if self._open(note).size < self._open(self.latest).size:
-                self._require_consistent(note, self.latest)
-            else:
-                self._observe(note)
 
     def _greet(self, accept_new_key: bool) -> None:
         self.about = self.ask("/v1/about", About)
@@ -194,7 +189,7 @@ class Connection(Transport):
         except (Invalid, Refused) as error:
             raise self._forked(old_note, new_note) from error
 
-    def _forked(self, smaller: str, larger: str) -> RegistryMisbehaved:
+    def _forked(self, smaller: str, larger: str) -> ModeldeedError:
         cause, new = f"the log of {self.name} forked from the one it signed before", self._open(larger)
         with suppress(ModeldeedError):
             tree = self.tree(new) if new.size > self._open(smaller).size else None
@@ -204,7 +199,10 @@ class Connection(Transport):
             proved = RegistryMisbehaved(cause, f"{_STOP}; anyone can confirm it with `modeldeed audit fork {path}`")
             proved.proof = path
             return proved
-        return RegistryMisbehaved(cause, f"{_STOP}; your receipts still prove what it signed")
+        return RegistryUnavailable(
+            f"{self.name} did not prove that its log extends the one it signed before, so it may have forked",
+            f"if this goes on, {_STOP}",
+        )
 
     def _open(self, note: str) -> Checkpoint:
         return Checkpoint.open(note, self.key)

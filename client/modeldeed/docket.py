@@ -159,7 +159,7 @@ def context(registry: Connection, case: Id, previous: Digest | None, sender: Key
 def cases_on(registry: Connection, role: Party, prefix: str = "", seats: Sequence[Keys] = ()) -> list[LiveCase]:
     home, found = registry.home, []
     for keys in seats or [home.keys(key) for key in home.public_keys() if not chain_from(home, key)]:
-        for logged in registry.ask("/v1/docket", Docket, _query(registry, keys, prefix.lower()[:64])).cases:
+        for logged in _docket(registry, keys, prefix.lower()[:64]):
             case = logged_case(logged, registry.key)
             if case.id.startswith(prefix.lower()) and case.party(keys.public) is role:
                 registry.verify(*logged)
@@ -211,5 +211,15 @@ def _join(home: Home, path: Path) -> Id:
     return invitation.case
 
 
-def _query(registry: Connection, keys: Keys, case: str, enclosure: Digest | None = None) -> Signed:
-    return keys.sign(Query(registry.about.key, registry.now(), case, enclosure))
+def _docket(registry: Connection, keys: Keys, prefix: str) -> Iterator[tuple[Receipted, ...]]:
+    page, count = Docket((), more=True), 0
+    while page.more:
+        page = registry.ask("/v1/docket", Docket, _query(registry, keys, prefix, skip=count))
+        if page.more and not page.cases:
+            raise registry.unavailable("gave an empty page of a docket")
+        count += len(page.cases)
+        yield from page.cases
+
+
+def _query(registry: Connection, keys: Keys, case: str, enclosure: Digest | None = None, skip: int = 0) -> Signed:
+    return keys.sign(Query(registry.about.key, registry.now(), case, enclosure, skip))

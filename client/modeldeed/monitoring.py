@@ -59,8 +59,8 @@ def audit_log(
             False, error.cause, proof=str(proof) if proof else None, notes=(error.hint,) if error.hint else ()
         )
     witnesses, timestamp, more = attestations(home.trusted, registry.key, cosignatures, timestamped)
-    if not (witnesses or against):
-        notes.append("nothing shows that others see this same log; use `--against`, or `modeldeed trust witness KEY`")
+    if not against:
+        notes.append("others may be shown a longer log, or another; `--against` a witness's URL checks that")
     return LogAudit(
         holds=True,
         reason="every entry is in the signed tree, and keeps the rules",

@@ -87,7 +87,7 @@ def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
 def log_seal(mark: StoredMark) -> None:
     if not mark.is_sealed:
         with registry_of(mark) as registry:
-            registry.require_extends(mark.logged_statement.receipt)
+            registry.require_one_history(mark.logged_statement.receipt.checkpoint)
             try:
                 logged = registry.submit("/v1/seals", mark.seal_record.seal)
             except Refused:

@@ -14,6 +14,7 @@ MAX_POSTING_BYTES = 48 * 2**20
 MAX_BATCH_MESSAGES = 256
 MAX_BATCH_BYTES = 2**20
 MAX_NESTING = 32
+MAX_VALUES = 2**16
 QUERY_LIFETIME_SECONDS = 300
 
 
@@ -26,6 +27,10 @@ class About(Message, frozen=True, tag="modeldeed/about/v1"):
 
 class ConsistencyProof(Message, frozen=True, tag="modeldeed/consistency/v1"):
     proof: tuple[Digest, ...]
+
+
+class Cosigned(Message, frozen=True, tag="modeldeed/cosigned/v1"):
+    checkpoints: tuple[str, ...]
 
 
 class Timestamped(Message, frozen=True, tag="modeldeed/timestamped/v1"):
@@ -73,12 +78,15 @@ class Query(Message, frozen=True, tag="modeldeed/query/v1"):
     case: Text = ""
     """A case's ID or, for a docket, how the IDs start."""
     enclosure: Digest | None = None
+    skip: Count = 0
+    """How many cases of a docket earlier pages held."""
 
 
 class Docket(Message, frozen=True, tag="modeldeed/docket/v1"):
     """Each case's steps, in order."""
 
     cases: tuple[Annotated[tuple[Receipted, ...], Meta(min_length=1)], ...]
+    more: bool = False
 
 
 class KeyHistory(Message, frozen=True, tag="modeldeed/key-history/v1"):

@@ -83,7 +83,7 @@ def _upgrade_from_first_format(tables: Tables, key: LogKey) -> None:
     run("ALTER TABLE entries RENAME TO first_entries")
     for name in ("head", "subtrees", "marks", "notices"):
         run(f"DROP TABLE {name}")
-    tables.create(("head", "entries", "tiles", "topics", "usage", "attested"))
+    tables.create(("head", "entries", "tiles", "topics", "usage", "cosigned", "timestamped"))
     query = "SELECT entry FROM first_entries WHERE position >= ? AND position < ? ORDER BY position"
     rebuild(key, tables, checkpoint, lambda span: [entry for (entry,) in run(query, (span.start, span.stop))])
     run("DROP TABLE first_entries")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
-from time import monotonic
+from time import monotonic, thread_time
 
 from modeldeed_protocol.encoding import Key
 from modeldeed_registry.errors import Throttled
@@ -23,6 +23,21 @@ class Limits:
     address_storage: int = 1024
     """MiB a day."""
     key_storage: int = 512
+
+
+class _Effort(threading.local):
+    """The processor time that a thread answers for. Whoever writes a group does work that is not its own."""
+
+    _adjustment = 0.0
+
+    def seconds(self) -> float:
+        return thread_time() + self._adjustment
+
+    def adjust(self, seconds: float) -> None:
+        self._adjustment += seconds
+
+
+effort = _Effort()
 
 
 class Rate:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from modeldeed_protocol.encoding import decode
+from modeldeed_protocol.encoding import Key, decode
 from modeldeed_protocol.errors import Refused
 from modeldeed_protocol.notices import Anchor, Handover, Licence, Notice, Offer, Revocation, open_notice, revokes
 from modeldeed_protocol.registration import verify_draw, verify_seal
@@ -34,12 +34,16 @@ class Publishing(Submission):
         if not revokes(self._notice, self.signed.signer):
             for key in (self.signed.signer, self._subject):
                 require_standing(ledger.positions, key)
+        return None
+
+    def payer(self, ledger: Ledger) -> Key | None:
         # Whoever has stolen a key must not be able to use up its share, and so keep its owner from ending it.
         endings, history = topics.endings(self._subject), topics.history(self._subject)
-        self.is_urgent = endings in self.filed_under and len(ledger.positions(endings)) < 2
-        if history in self.filed_under and not self.is_urgent and len(ledger.positions(history)) >= MAX_HISTORY:
+        if endings in self.filed_under and len(ledger.positions(endings)) < 2:
+            return None
+        if history in self.filed_under and len(ledger.positions(history)) >= MAX_HISTORY:
             raise Refused(f"a key may log {MAX_HISTORY} revocations and transfers", "rotate it, and use the new one")
-        return None
+        return self.signed.signer
 
 
 def _topics_of(notice: Notice, signed: Signed) -> Iterator[Topic]:

@@ -1,6 +1,7 @@
 """Relaying cases: each step is checked against the table of states, logged, and shown only to the parties."""
 
 from collections.abc import Collection
+from types import NoneType
 from typing import cast
 
 from modeldeed_protocol.cases import Case
@@ -18,6 +19,13 @@ from modeldeed_registry.submissions import Submission, require_standing
 from modeldeed_registry.topics import Topic
 from modeldeed_registry.view import View
 
+CASE_BYTES = 2 * 2**20
+"""What opening a case is charged. Anyone can put one on an arbiter's docket, so it must not be cheap."""
+DOCKET_STEPS = 1000
+"""A page of a docket ends with the case that takes it past this."""
+
+_FOLLOWS: dict[type, tuple[type, ...]] = {NoneType: (NoneType, StepEntry), Verdict: (StepEntry,), Contest: (Verdict,)}
+
 
 def step_topics(case: Id, step: Step | None = None) -> list[Topic]:
     """Only what the entry itself shows, since the public pages read the index."""
@@ -32,11 +40,11 @@ class Stepping(Submission):
         if len(self._stored) > MAX_MESSAGE_BYTES:
             raise TooLarge(f"a step is limited to {MAX_MESSAGE_BYTES} bytes")
         self._step = step = open_step(posting.step)
-        if tuple(map(digest, posting.enclosures)) != step.enclosures:
+        if tuple(map(digest, posting.enclosures[: len(step.enclosures) + 1])) != step.enclosures:
             raise Invalid("the enclosures are not the ones that the step names")
         self._enclosures = dict(zip(step.enclosures, posting.enclosures, strict=True))
         self.filed_under = step_topics(step.case, step)
-        self.bytes_beside = len(self._stored) + sum(map(len, posting.enclosures))
+        self.bytes_beside = len(self._stored) + sum(map(len, posting.enclosures)) + CASE_BYTES * isinstance(step, Open)
 
     def admit(self, ledger: Ledger) -> int | None:
         step, earlier = self._step, _steps(ledger.tables, self._step.case)
@@ -85,10 +93,34 @@ class Stepping(Submission):
             )
 
 
+class Relayed(Submission):
+    """A step as the public log shows it. Most of a case is secret, so only its case file shows that it was in order."""
+
+    def __init__(self, entry: StepEntry | PublicEntry) -> None:
+        self._entry, self._step = entry, open_step(entry.signed) if isinstance(entry, PublicEntry) else None
+        case = self._step.case if self._step else cast(StepEntry, entry).case
+        self.consults, self.filed_under = [topics.case(case)], step_topics(case, self._step)
+
+    def admit(self, ledger: Ledger) -> None:
+        earlier = ledger.positions(self.consults[0])
+        last = ledger.entry(earlier[-1]) if earlier else None
+        before = open_step(last.signed) if isinstance(last, PublicEntry) else last
+        if not isinstance(before, _FOLLOWS[type(self._step)]):
+            raise Refused("it is out of order in its case")
+        if self._step and isinstance(self._entry, PublicEntry) and last:
+            require_standing(ledger.positions, self._entry.signed.signer)
+            if self._step.previous != (last.step if isinstance(last, StepEntry) else last.signed.digest):
+                raise Refused("it does not follow the last step of its case")
+
+
 def docket(view: View, signed: Signed) -> Docket:
-    query, tables = _open_query(view, signed), view.tables
-    cases = (_steps(tables, case) for case in tables.cases_of(signed.signer) if case.startswith(query.case))
-    return Docket(tuple(tuple(Receipted(step, view.receipt(at)) for at, step in steps.items()) for steps in cases))
+    query, page, steps = _open_query(view, signed), list[tuple[Receipted, ...]](), 0
+    for case in [case for case in view.tables.cases_of(signed.signer) if case.startswith(query.case)][query.skip :]:
+        if steps >= DOCKET_STEPS:
+            return Docket(tuple(page), more=True)
+        page.append(tuple(Receipted(step, view.receipt(at)) for at, step in _steps(view.tables, case).items()))
+        steps += len(page[-1])
+    return Docket(tuple(page))
 
 
 def enclosure(view: View, signed: Signed) -> bytes:

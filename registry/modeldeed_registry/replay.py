@@ -8,19 +8,18 @@ import msgspec
 
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
 from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
-from modeldeed_protocol.receipts import DrawEntry, Entry, PublicEntry, decode_entry
+from modeldeed_protocol.receipts import DrawEntry, Entry, StepEntry, decode_entry
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import Seal, Statement
-from modeldeed_protocol.steps import PUBLIC_STEPS, open_step
+from modeldeed_protocol.steps import PUBLIC_STEPS
 from modeldeed_protocol.tiles import Edge
 from modeldeed_registry.ledger import Ledger
 from modeldeed_registry.marks import Drawing, Sealing
 from modeldeed_registry.notices import Publishing
-from modeldeed_registry.relay import step_topics
+from modeldeed_registry.relay import Relayed
 from modeldeed_registry.store import Tables
 from modeldeed_registry.store.tables import StoredHead
 from modeldeed_registry.submissions import Submission
-from modeldeed_registry.topics import Topic
 
 _KINDS = {Statement.__struct_config__.tag: Drawing, Seal.__struct_config__.tag: Sealing}
 _PUBLIC_STEPS = {kind.__struct_config__.tag for kind in PUBLIC_STEPS}
@@ -29,14 +28,6 @@ _BREACHES = (Invalid, NotFound, Refused)
 
 class _Typed(msgspec.Struct):
     type: str
-
-
-class BrokenRule(Invalid):
-    """The log holds an entry that an honest registry would have refused."""
-
-    def __init__(self, position: int, error: ModeldeedError) -> None:
-        super().__init__(f"entry {position} should not be in the log: {error.cause}")
-        self.position = position
 
 
 def submission_of(signed: Signed) -> Submission:
@@ -60,7 +51,7 @@ def replay(key: LogKey, tables: Tables, edge: Edge, chunks: Iterable[Sequence[by
     tables.set_head(StoredHead(checkpoint))
 
 
-_Opened = tuple[Entry, Submission | None, Sequence[Topic]] | ModeldeedError
+_Opened = tuple[Entry, Submission] | ModeldeedError
 
 
 def _open_all(chunk: Sequence[bytes]) -> list[_Opened]:
@@ -72,38 +63,32 @@ def _open_all(chunk: Sequence[bytes]) -> list[_Opened]:
     return opened
 
 
-def open_entry(entry: Entry) -> _Opened:
+def open_entry(entry: Entry) -> tuple[Entry, Submission]:
     """Check all that can be checked of one entry alone."""
     if isinstance(entry, DrawEntry):
-        submission: Submission = Drawing(entry.signed)
-    elif not isinstance(entry, PublicEntry):
-        return entry, None, step_topics(entry.case)
-    elif (kind := _type_of(entry.signed)) in _PUBLIC_STEPS:
-        # The steps before it are secret, so only its case file can show that it was in order.
-        step = open_step(entry.signed)
-        return entry, None, step_topics(step.case, step)
-    elif _KINDS.get(kind) is Drawing:
+        return entry, Drawing(entry.signed)
+    if isinstance(entry, StepEntry) or (kind := _type_of(entry.signed)) in _PUBLIC_STEPS:
+        return entry, Relayed(entry)
+    if _KINDS.get(kind) is Drawing:
         raise Invalid("it is a statement without a draw")
-    else:
-        submission = _KINDS.get(kind, Publishing)(entry.signed)
-    return entry, submission, submission.filed_under
+    return entry, submission_of(entry.signed)
 
 
 def _admit_all(ledger: Ledger, chunk: Sequence[bytes], opened: Sequence[_Opened]) -> None:
-    ledger.look_up(topic for one in opened if isinstance(one, tuple) and one[1] for topic in one[1].consults)
+    ledger.look_up(topic for one in opened if isinstance(one, tuple) for topic in one[1].consults)
     for position, (content, one) in enumerate(zip(chunk, opened, strict=False), ledger.start):
         try:
             if isinstance(one, ModeldeedError):
                 raise one
-            entry, submission, filed_under = one
+            entry, submission = one
             if entry.time < ledger.time:
                 raise Refused("its time is before the last entry's")
-            if submission and (earlier := submission.admit(ledger)) is not None:
+            if (earlier := submission.admit(ledger)) is not None:
                 raise Refused(f"it repeats entry {earlier}")
         except _BREACHES as error:
-            raise BrokenRule(position, error) from error
+            raise Invalid(f"entry {position} should not be in the log: {error.cause}") from error
         ledger.time = entry.time
-        ledger.append(content, filed_under)
+        ledger.append(content, submission.filed_under)
 
 
 def _type_of(signed: Signed) -> str:

@@ -13,7 +13,7 @@ from modeldeed_protocol.errors import ModeldeedError
 from modeldeed_protocol.receipts import MAX_ENTRY_BYTES, Receipt
 from modeldeed_registry.errors import Overloaded, StorageFailed, TooLarge
 from modeldeed_registry.ledger import Ledger
-from modeldeed_registry.limits import Limits, Meter, Quotas
+from modeldeed_registry.limits import Limits, Meter, Quotas, effort
 from modeldeed_registry.log import Log
 from modeldeed_registry.submissions import Submission
 
@@ -24,6 +24,8 @@ MAX_BESIDE = 16
 MAX_GROUP = 1024
 GATHER_SECONDS = 0.004
 """The least time from a shared group to the next, which gathers company. A lone writer never waits."""
+WRITER_PRICE = 4
+"""Everyone waits for the one writer, so its time costs a sender this many times more."""
 
 Outcome: TypeAlias = Receipt | ModeldeedError
 
@@ -36,6 +38,8 @@ class _Job:
     fresh: dict[int, Receipt] | None = None
     """The receipts of the whole group. Set only once the group is durable."""
     failure: ModeldeedError | None = None
+    seconds: float = 0
+    """Of the writer's time."""
     called: threading.Lock = field(default_factory=threading.Lock)
     """Released when the job is finished, or is to write the next group."""
 
@@ -72,7 +76,10 @@ class Sequencer:
         if not is_first:
             job.called.acquire()
         if job.fresh is None and job.failure is None:
+            started = time.thread_time()
             self._lead()
+            effort.adjust(started - time.thread_time())
+        effort.adjust(WRITER_PRICE * job.seconds)
         if job.fresh is None:
             assert job.failure
             raise type(job.failure)(job.failure.cause, job.failure.hint)
@@ -132,7 +139,9 @@ class Sequencer:
             spenders = {job.address for job in group} | {submission.signed.signer for submission in submissions}
             meter = self.quotas.meter(ledger, spenders) if self.quotas else None
             for job in group:
+                started = time.thread_time()
                 job.placed = [_place(ledger, meter, submission, job.address) for submission in job.submissions]
+                job.seconds = time.thread_time() - started
             if meter:
                 meter.save()
             appended.extend(ledger.appended)
@@ -160,9 +169,9 @@ def _place(ledger: Ledger, meter: Meter | None, submission: Submission, address:
         entry = encode(submission.entry(ledger.time))
         if len(entry) > MAX_ENTRY_BYTES:
             raise TooLarge(f"a log entry is at most {MAX_ENTRY_BYTES} bytes")
+        payer = submission.payer(ledger)
         if meter:
-            key = None if submission.is_urgent else submission.signed.signer
-            meter.charge(address, key, len(entry) + submission.bytes_beside)
+            meter.charge(address, payer, len(entry) + submission.bytes_beside)
     except ModeldeedError as refusal:
         return refusal
     position = ledger.append(entry, submission.filed_under)

@@ -19,13 +19,15 @@ class Submission:
     """What `admit` will look up."""
     filed_under: Sequence[Topic] = ()
     bytes_beside = 0
-    """Stored with the entry, outside the log."""
-    is_urgent = False
-    """Logged even if its key has used its share. Known after `admit`."""
+    """What it is charged for besides its entry."""
 
     def admit(self, ledger: Ledger) -> int | None:
         """Its position if it is already logged, None if it may be, and otherwise an error. Changes nothing."""
         raise NotImplementedError
+
+    def payer(self, ledger: Ledger) -> Key | None:
+        """Whose share a new entry comes out of. Limits are a registry's own policy, so a replay never asks."""
+        return self.signed.signer
 
     def entry(self, time: int) -> Entry:
         return PublicEntry(time, self.signed)

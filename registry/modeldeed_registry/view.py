@@ -48,11 +48,15 @@ class View:
     def proof(self, position: int) -> EntryProof:
         """Against the checkpoint that says most: the best cosigned, and of those the first with a timestamp."""
         entry, tables = self._entry(position), self.tables
-        attested = map(self.vouched, (tables.first_timestamped(position), tables.last_attested()))
+        attested = [self.vouched(tables.first_timestamped(position)), *self.cosigned()]
         holding = [one for one in (*attested, Attested(self.size, self.head.checkpoint)) if one and one.size > position]
         best = max(holding, key=lambda one: len(Note.parse(one.checkpoint).signatures))
         receipt = self.head.receipt(entry, position, self._prove(position, best.size))
         return EntryProof(str(self.key), msgspec.structs.replace(receipt, checkpoint=best.checkpoint), best.timestamp)
+
+    def cosigned(self) -> list[Attested]:
+        """The latest first. An earlier one is kept while it has a set of witnesses that no later one has."""
+        return list(filter(self.vouched, self.tables.cosigned()))
 
     def vouched(self, attested: Attested | None) -> Attested | None:
         """None unless it holds this log's checkpoint of that size. Cosignatures are for their readers to check."""

@@ -27,7 +27,7 @@ KEY_FILE = "witness-key.json"
 MEMORY_FILE = "cosigned.json"
 
 
-class _Memory(Message, frozen=True, tag="modeldeed/cosigned/v1"):
+class _Memory(Message, frozen=True, tag="modeldeed/witness-memory/v1"):
     """One file for every log, so that losing it cannot pass for never having seen one."""
 
     checkpoints: dict[str, str]

@@ -1,11 +1,15 @@
 """A registry with witnesses and a timestamp authority, and the clients who demand them."""
 
 import shutil
+import socket
+import threading
 import time
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
+from werkzeug.exceptions import ServiceUnavailable
 
 import modeldeed
 from modeldeed import connection
@@ -15,7 +19,8 @@ from modeldeed.transport import RegistryUnavailable
 from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_protocol.notes import Note
 from modeldeed_protocol.proofs import EntryProof
-from modeldeed_registry import attesting
+from modeldeed_protocol.witnessing import CosignRequest
+from modeldeed_registry import attesting, outside
 from modeldeed_registry.attesting import Attester, Witness
 from modeldeed_registry.log import Log
 from modeldeed_registry.timestamps import Authority
@@ -110,7 +115,7 @@ def test_a_history_that_the_witnesses_were_not_shown_is_refused_and_proved(tmp_p
         grow(public, 2)
         Attester(public, [witness]).attest()
     (logged,) = grow(private, 3)[:1]
-    sql(private, "INSERT INTO attested VALUES (?, ?, ?)", *sql(public, "SELECT * FROM attested")[0])
+    sql(private, "INSERT INTO cosigned VALUES (?, ?)", *sql(public, "SELECT * FROM cosigned")[0])
     home.trust("witness", str(witness.key))
     with (
         listening(app_of(private, tmp_path, [witness])) as url,
@@ -140,6 +145,56 @@ def test_a_witness_that_lies_stops_neither_the_log_nor_the_others(log, witnesses
             grow(log, 1)
             attester.attest()
     assert len(modeldeed.audit_log(url, home=home).witnesses) == 2
+
+
+def test_a_quorum_once_reached_outlasts_a_witness(log, witnesses, url, home):
+    (logged,) = grow(log, 1)
+    Attester(log, witnesses).attest()
+    with listening(ServiceUnavailable()) as down:
+        for _ in range(3):
+            grow(log, 1)
+            Attester(log, [witnesses[0], *(Witness(one.key, down) for one in witnesses[1:])]).attest()
+    with Connection(home, url) as registry:
+        registry.verify(logged)
+    with log.reading() as view:
+        assert [one.size for one in view.cosigned()] == [4, 1]
+        assert len(home.trusted.cosignatures(view.proof(0).receipt.checkpoint)) == 3
+
+
+def test_a_stranger_who_takes_a_witness_further_does_not_starve_it(log, witnesses, url, home, monkeypatch):
+    (logged,) = grow(log, 1)
+    ask, turn = attesting.ask, threading.Lock()
+
+    def overtaken(address, body=None):
+        with turn:
+            if body:
+                grow(log, 1)
+                ask(address, bytes(CosignRequest(0, [], checkpoint(log))))
+        return ask(address, body)
+
+    monkeypatch.setattr(attesting, "ask", overtaken)
+    monkeypatch.setattr(attesting, "PATIENCE_SECONDS", 30)
+    Attester(log, witnesses).attest()
+    with Connection(home, url) as registry:
+        assert len(registry.witnessed(logged.receipt.index + 1)) == 3
+
+
+def test_a_witness_that_drips_its_answer_holds_up_nobody(log, witnesses, url, home, monkeypatch):
+    def drip(listener):
+        with suppress(OSError), listener.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nX: ")
+            while connection.send(b"x"):
+                time.sleep(0.1)
+
+    monkeypatch.setattr(outside, "WAIT_SECONDS", 3)
+    grow(log, 1)
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        dripping = pool.submit(drip, listener)
+        Attester(
+            log, [Witness(witnesses[0].key, f"http://127.0.0.1:{listener.getsockname()[1]}"), *witnesses[1:]]
+        ).attest()
+        assert len(modeldeed.audit_log(url, home=home).witnesses) == 2
+        dripping.result(20)
 
 
 def test_a_quorum_that_cannot_be_met_is_refused(home, tmp_path):

@@ -13,6 +13,7 @@ from modeldeed_protocol.errors import BadInput, Damaged
 from modeldeed_protocol.notices import Revocation
 from modeldeed_protocol.receipts import DrawEntry, PublicEntry, StepEntry
 from modeldeed_protocol.signing import public_key, sign
+from modeldeed_protocol.steps import Contest
 from modeldeed_registry.app import create_app
 from modeldeed_registry.log import Log
 from modeldeed_registry.store import open_store
@@ -77,6 +78,9 @@ BREACHES = {
     "neither by the mark's owner": lambda log, mark, signed: PublicEntry(LATER, messages.seal(mark, STRANGER)),
     "revoked": lambda log, mark, signed: DrawEntry(
         LATER, messages.statement(log.key, key=STRANGER, owner=STRANGER), DRAW
+    ),
+    "out of order": lambda log, mark, signed: PublicEntry(
+        LATER, sign(Contest(case="00" * 16, salt=DRAW, previous=DRAW, arbiter=DRAW), OWNER)
     ),
     "time is before": lambda log, mark, signed: StepEntry(1, "00" * 16, DRAW),
     "malformed": lambda log, mark, signed: {"type": "something else"},

@@ -75,7 +75,7 @@ def test_every_operation_answers_as_described(registry):
     call("/tile/{level}/{address}", level=0, address="000.p/4")
     call("/tile/entries/{address}", address="000.p/4")
     call("/alive", status=204)
-    for path in ("/checkpoint", "/v1/about", "/health", "/metrics", "/openapi.json"):
+    for path in ("/checkpoint", "/v1/about", "/v1/cosigned", "/health", "/metrics", "/openapi.json"):
         assert call(path).headers["x-content-type-options"] == "nosniff"
     assert call.called == set(call.description["paths"])
 

@@ -154,7 +154,7 @@ def test_a_flipped_attestation_is_asked_for_again(folder, database, tmp_path, pa
         promises, attester = Promises(first.log.key), Attester(first.log, [witness])
         promises.grow(first.url, 3)
         attester.attest()
-        flip(first.log, "attested", "checkpoint", "size = 3", len(promises.key.origin) + 9 if part == "root" else -20)
+        flip(first.log, "cosigned", "checkpoint", "size = 3", len(promises.key.origin) + 9 if part == "root" else -20)
         with hosted(folder, database, witnesses=[witness]) as shown:
             assert Checkpoint.open(HTTP.get(f"{shown.url}/checkpoint").text, promises.key).size == 3
             attester.attest()
@@ -202,5 +202,5 @@ def test_a_witnesss_times_never_step_back(folder, tmp_path):
                 pad(registry.log, 1)
                 Attester(registry.log, [witness]).attest()
             with registry.log.reading() as view:
-                times += [one.time for one in cosignatures(view.tables.last_attested().checkpoint, [witness.key])]
+                times += [one.time for one in cosignatures(view.cosigned()[0].checkpoint, [witness.key])]
     assert times == [2000, 2000, 3000]

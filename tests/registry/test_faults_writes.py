@@ -86,7 +86,7 @@ def test_a_failed_write_is_not_acknowledged_and_can_be_sent_again(folder, databa
     with hosted(folder, database) as restarted:
         promises.require_kept(restarted.url)
     words = {word for write in writes.failed for word in write.split()}
-    assert words >= {*SCHEMA, "COMMIT", "pwrite", "fsync"} - {"attested"}
+    assert words >= {*SCHEMA, "COMMIT", "pwrite", "fsync"} - {"cosigned", "timestamped"}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -118,7 +118,7 @@ def test_a_round_of_cosigning_that_fails_is_made_good_by_the_next(folder, databa
                 assert Checkpoint.open(note, promises.key).size == size(first.log)
                 assert len(cosignatures(note, [witness.key])) == 1
             promises.require_kept(shown.url)
-    assert {"INSERT INTO attested", "COMMIT", "replace"} <= set(writes.failed)
+    assert {"INSERT INTO cosigned", "COMMIT", "replace"} <= set(writes.failed)
 
 
 def test_no_checkpoint_leaves_until_the_high_water_file_is_truly_on_disk(folder, database, monkeypatch):

@@ -2,6 +2,8 @@
 
 import select
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -13,17 +15,22 @@ from werkzeug.test import Client
 
 from modeldeed import transport
 from modeldeed.connection import Connection
+from modeldeed.docket import cases_on
 from modeldeed.serving import served
+from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.notices import Revocation
 from modeldeed_protocol.signing import public_key, sign
 from modeldeed_protocol.steps import Open
 from modeldeed_protocol.wire import MAX_BATCH_MESSAGES, Batch, BatchResults, Posting
-from modeldeed_registry import limits
+from modeldeed_registry import limits, relay
+from modeldeed_registry.app import create_app
 from modeldeed_registry.limits import DAY_SECONDS, Limits
+from modeldeed_registry.marks import Drawing
+from modeldeed_registry.sequencer import Sequencer
 from modeldeed_registry.server import Settings, public_app
 from support import messages
-from support.hosting import first_steps
+from support.hosting import first_steps, listening
 from support.logs import drawn, size, sql
 from support.messages import ARBITER, OWNER, STRANGER
 
@@ -95,7 +102,7 @@ def test_storage_is_shared_between_servers_outlasts_a_restart_and_renews_each_da
 
     def post(key, address):
         log = open_log(clock=lambda: now[0])
-        return client_of(log, key_storage=1, address_storage=2)("/v1/steps", filing(log, key, 600_000), address)
+        return client_of(log, key_storage=3, address_storage=8)("/v1/steps", filing(log, key, 600_000), address)
 
     assert [post(OWNER, f"192.0.2.{number}").status_code for number in (1, 2)] == [200, 429]
     answers = [post(SigningKey.generate(), "192.0.2.1") for _ in range(3)]
@@ -105,6 +112,46 @@ def test_storage_is_shared_between_servers_outlasts_a_restart_and_renews_each_da
     assert post(OWNER, "192.0.2.1").status_code == 200
     kept = sql(open_log(), "SELECT spender FROM usage")
     assert len(kept) == 2 and b"192" not in b"".join(spender for (spender,) in kept)
+
+
+def test_millions_of_tiny_values_are_refused_before_they_are_parsed(log):
+    posting = Posting(first_steps(log.key)[0].step, (b"",) * 100_000)
+    assert client_of(log)("/v1/steps", posting).status_code == 413
+
+
+def test_whoever_writes_a_group_does_not_pay_for_the_others(log):
+    class Costly(Drawing):
+        def admit(self, ledger):
+            until = time.thread_time() + 0.2
+            while time.thread_time() < until:
+                pass
+
+    def paid(kind):
+        started = limits.effort.seconds()
+        sequencer.submit(kind(messages.statement(log.key)))
+        return limits.effort.seconds() - started
+
+    sequencer, asked = Sequencer(log), []
+    with ThreadPoolExecutor(3) as pool:
+        with log.store.writing():
+            for kind in (Drawing, Drawing, Costly):
+                asked.append(pool.submit(paid, kind))
+                while sequencer.waiting < len(asked):
+                    time.sleep(0.01)
+        *honest, costly = (one.result() for one in asked)
+    assert max(honest) < 0.2 < costly
+
+
+def test_a_long_docket_comes_in_pages(log, home, monkeypatch):
+    monkeypatch.setattr(relay, "DOCKET_STEPS", 2)
+    arbiter, filings = home.init(), [first_steps(log.key)[0] for _ in range(5)]
+    for posting in filings:
+        step = sign(replace(posting.step.open(Open), arbiter=arbiter), OWNER)
+        Sequencer(log).submit(relay.Stepping(replace(posting, step=step), [arbiter]))
+    with listening(create_app(log)) as url, Connection(home, url) as registry:
+        assert [live.case.id for live in cases_on(registry, Party.ARBITER)] == [
+            one.step.open(Open).case for one in filings
+        ]
 
 
 def test_a_batch_gives_each_message_its_own_answer_in_order(log):

@@ -192,7 +192,14 @@ def test_a_log_keeps_its_origin(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "url", ["mysql://user:hunter2@host/name", "postgresql://user:hunter2@[/name", "wrong password"]
+    "url",
+    [
+        "mysql://user:hunter2@host/name",
+        "postgresql://user:hunter2@[/name",
+        "postgresql://user:x@hunter2@127.0.0.1/name",
+        "postgresql://127.0.0.1:hunter2/x@127.0.0.1/name",
+        "wrong password",
+    ],
 )
 def test_a_database_that_cannot_be_used_is_named_without_its_password(folder, url, cluster):
     if url == "wrong password":

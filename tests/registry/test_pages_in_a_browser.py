@@ -199,7 +199,7 @@ def test_the_front_page_says_how_far_witnesses_and_timestamps_reach(tab, tmp_pat
         state = tab.inner_text("#state")
         assert registry.key in state and checkpoint.split("\n")[2] in state and "No checkpoint has" in state
 
-        log.extend(lambda ledger: ledger.tables.set_attested(Attested(2, checkpoint, b"a timestamp")))
+        log.extend(lambda ledger: ledger.tables.add_timestamped(Attested(2, checkpoint, b"a timestamp")))
         Clerk(http).mark(*keys(1))
         tab.reload()
         assert "timestamp covers 2 of 4 entries" in tab.inner_text("#state")

@@ -130,7 +130,7 @@ def test_a_witness_cannot_get_a_false_cosignature_published(log):
     with listening(app) as url:
         Attester(log, [Witness(WitnessKey("liar", bytes(secret.verify_key)), url)]).attest()
     with log.reading() as view:
-        assert view.tables.last_attested() is None
+        assert view.cosigned() == []
 
 
 def overwrite(log, source):

@@ -83,7 +83,7 @@ def audit_timestamp(file: Path, model: Path, as_json: bool) -> int:
 def audit_log(url: str, against: tuple[str, ...], afresh: bool, as_json: bool) -> int:
     """Verify the whole log of the registry at URL; after that, only what is new.
 
-    Exits 0 if it holds, 1 if the registry has misbehaved, and 2 on an error.
+    Exits 0 if it holds, 1 if it does not, and 2 on an error.
     """
     result = modeldeed.audit_log(url, against=against, afresh=afresh)
     report_fields(as_json, result)

@@ -9,7 +9,7 @@ from wsgiref.types import WSGIEnvironment
 from werkzeug.wsgi import get_content_length
 
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.wire import MAX_NESTING
+from modeldeed_protocol.wire import MAX_NESTING, MAX_VALUES
 from modeldeed_registry.errors import TooLarge
 
 T = TypeVar("T")
@@ -32,6 +32,9 @@ def read_body(environ: WSGIEnvironment, limit: int) -> bytes:
         raise Invalid("the request's body was cut off") from error
     if len(body) > limit:
         raise _too_large(limit)
+    # Parsed, millions of tiny values would take far more memory than their bytes do.
+    if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
+        raise TooLarge(f"a request may hold {MAX_VALUES} values")
     return body
 
 

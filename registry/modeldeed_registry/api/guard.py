@@ -1,11 +1,12 @@
 """Holding each address to its share, before any of its request is read."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import IPv6Address, IPv6Network, ip_address
+from typing import Any
+from weakref import WeakValueDictionary
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wsgi import get_content_length
@@ -14,37 +15,61 @@ from modeldeed_protocol.wire import MAX_BATCH_BYTES
 from modeldeed_registry.api import problems
 from modeldeed_registry.api.operations import SENDER
 from modeldeed_registry.errors import Busy, Overloaded, Throttled
-from modeldeed_registry.limits import Limits, Rate
+from modeldeed_registry.limits import Limits, Rate, effort
 
 MAX_OPEN_REQUESTS = 64
 """Of one address."""
+MAX_READS = 2
+"""The rest of an address's reads wait, and leave the database's connections to others."""
 MAX_LARGE_REQUESTS = 4
 """Those that can hold a ciphertext in memory. One address may have half of them."""
 SECONDS_PER_REQUEST = 0.002
 """A request that takes more of the processor counts as more than one."""
+BYTES_PER_REQUEST = 2**16
+"""So does one whose answer is over a mebibyte."""
 
 _EVERYONE = ""
+_QUERIES = ("/v1/docket", "/v1/enclosure")
 
 
 class Guard:
     def __init__(self, app: WSGIApplication, limits: Limits) -> None:
         self._app, self._rate = app, Rate(limits.address_rate, "requests a second for each address")
         self._lock, self._open = threading.Lock(), Counter[tuple[str, bool]]()
+        self._reading: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         sender = environ[SENDER] = _network(environ.get("REMOTE_ADDR", ""))
         seats = [(sender, False), (sender, True), (_EVERYONE, True)] if _is_large(environ) else [(sender, False)]
         try:
-            self._rate.take(sender)
             self._enter(seats)
+            try:
+                if environ["REQUEST_METHOD"] == "POST" and environ["PATH_INFO"] not in _QUERIES:
+                    return self._charged(sender, environ, start_response)
+                return self._read(sender, environ, start_response)
+            finally:
+                self._leave(seats)
         except Busy as error:
             return problems.respond(error)(environ, start_response)
-        started = time.thread_time()
+
+    def _read(self, sender: str, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        def weighing(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
+            if (excess := int(dict(headers).get("Content-Length", 0)) - MAX_BATCH_BYTES) > 0:
+                self._rate.charge(sender, excess / BYTES_PER_REQUEST)
+            return start_response(status, headers, *rest)
+
+        with self._lock:
+            turn = self._reading.setdefault(sender, threading.Semaphore(MAX_READS))
+        with turn:
+            return self._charged(sender, environ, weighing)
+
+    def _charged(self, sender: str, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        self._rate.take(sender)
+        started = effort.seconds()
         try:
             return self._app(environ, start_response)
         finally:
-            self._leave(seats)
-            if (further := (time.thread_time() - started) / SECONDS_PER_REQUEST - 1) > 0:
+            if (further := (effort.seconds() - started) / SECONDS_PER_REQUEST - 1) > 0:
                 self._rate.charge(sender, further)
 
     def _enter(self, seats: list[tuple[str, bool]]) -> None:

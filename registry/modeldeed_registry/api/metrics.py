@@ -56,10 +56,10 @@ class Metrics:
         yield CounterMetricFamily("modeldeed_failed_commits", "Groups not acknowledged.", sequencer.failed_commits)
         yield GaugeMetricFamily("modeldeed_waiting_writes", "Requests waiting to be written.", sequencer.waiting)
         with suppress(ModeldeedError), sequencer.log.reading() as view:
-            attested, timestamped = view.tables.last_attested(), view.tables.last_timestamped()
+            cosigned, timestamped = next(iter(view.cosigned()), None), view.tables.last_timestamped()
             is_readable = True
         yield GaugeMetricFamily("modeldeed_log_healthy", "1 if /health succeeds.", is_readable)
         if is_readable:
             yield GaugeMetricFamily("modeldeed_log_entries", "Entries in the log.", view.size)
-            for name, known in (("attested", attested), ("timestamped", timestamped)):
+            for name, known in (("cosigned", cosigned), ("timestamped", timestamped)):
                 yield GaugeMetricFamily(f"modeldeed_log_{name}_entries", f"Entries {name}.", known.size if known else 0)

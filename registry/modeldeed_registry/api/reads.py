@@ -8,7 +8,7 @@ from modeldeed_protocol.errors import Invalid, NotFound
 from modeldeed_protocol.receipts import PublicEntry, Receipted, decode_entry
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.tiles import Tile
-from modeldeed_protocol.wire import About, ConsistencyProof, KeyHistory, Timestamped
+from modeldeed_protocol.wire import About, ConsistencyProof, Cosigned, KeyHistory, Timestamped
 from modeldeed_registry import topics
 from modeldeed_registry.api.operations import BINARY, TEXT, Api
 from modeldeed_registry.identities import identity_of
@@ -20,10 +20,10 @@ FOR_EVER = "max-age=31536000, immutable"
 def add_reads(api: Api, log: Log, arbiters: Sequence[Key], *, is_witnessed: bool) -> None:
     @api.operation("/checkpoint", TEXT, cache="no-cache")
     def checkpoint() -> str:
-        """The latest checkpoint or, if the log has witnesses, the latest that they were shown, with cosignatures."""
+        """The latest checkpoint or, if the log has witnesses, the latest that any of them cosigned."""
         with log.reading() as view:
-            attested = view.vouched(view.tables.last_attested()) if is_witnessed else None
-            return (attested or view.head).checkpoint
+            cosigned = view.cosigned() if is_witnessed else []
+            return (cosigned[0] if cosigned else view.head).checkpoint
 
     @api.operation("/tile/<count:level>/<path:address>", BINARY, cache=FOR_EVER)
     def tile(level: int, address: str) -> bytes:
@@ -54,6 +54,12 @@ def add_reads(api: Api, log: Log, arbiters: Sequence[Key], *, is_witnessed: bool
         """An entry and its inclusion proof as a C2SP proof file, with any cosignatures and timestamp."""
         with log.reading() as view:
             return bytes(view.proof(index))
+
+    @api.operation("/v1/cosigned")
+    def cosigned() -> Cosigned:
+        """Checkpoints that between them have each witness's latest cosignature."""
+        with log.reading() as view:
+            return Cosigned(tuple(one.checkpoint for one in view.cosigned()))
 
     @api.operation("/v1/timestamp")
     def timestamp() -> Timestamped:

@@ -12,21 +12,23 @@ from modeldeed_registry.view import View
 @dataclass(frozen=True)
 class State:
     root: str
-    witnesses: list[tuple[WitnessKey, Cosignature | None]]
-    witnessed_size: int
-    """Of the checkpoint that the witnesses were last shown."""
+    witnesses: list[tuple[WitnessKey, Cosignature | None, int]]
+    """With the latest cosignature of each, and the size that it is for."""
     timestamped_size: int | None
 
 
 def state_of(view: View, witnesses: Sequence[WitnessKey]) -> State:
-    attested, timestamped = view.tables.last_attested(), view.tables.last_timestamped()
+    timestamped = view.tables.last_timestamped()
     try:
-        found = {one.witness.public: one for one in cosignatures(attested.checkpoint, witnesses)} if attested else {}
+        found = {
+            one.witness.public: (one.witness, one, attested.size)
+            for attested in reversed(view.cosigned())
+            for one in cosignatures(attested.checkpoint, witnesses)
+        }
     except Invalid as error:
         raise Damaged(f"the log's stored cosignatures are damaged ({error.cause})") from error
     return State(
         root=b64encode(view.head.edge.checkpoint.root).decode(),
-        witnesses=[(key, found.get(key.public)) for key in witnesses],
-        witnessed_size=attested.size if attested else 0,
+        witnesses=[found.get(key.public, (key, None, 0)) for key in witnesses],
         timestamped_size=timestamped.size if timestamped else None,
     )

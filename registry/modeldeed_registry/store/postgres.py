@@ -1,9 +1,10 @@
 """A store in PostgreSQL, which any number of servers can share."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -58,13 +59,13 @@ class _Session:
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         _require_usable(url)
-        # Writers wait here, and not on connections that readers need.
-        self._turn = threading.Lock()
+        # Each waits here, so that neither readers nor writers can hold all the connections.
+        self._turn, self._seats = threading.Lock(), threading.Semaphore(CONNECTIONS)
         self._pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
             url,
             kwargs={"autocommit": True, "connect_timeout": CONNECT_SECONDS},
             min_size=1,
-            max_size=CONNECTIONS,
+            max_size=CONNECTIONS + 1,
             timeout=CONNECT_SECONDS,
             # Giving up soon makes the next request try afresh, instead of waiting out a long back-off.
             reconnect_timeout=CONNECT_SECONDS,
@@ -77,7 +78,7 @@ class PostgresStore(Store):
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Session]:
         try:
-            with self._turn if write else nullcontext(), self._begun(_BEGIN[write]) as connection:
+            with self._turn if write else self._seats, self._begun(_BEGIN[write]) as connection:
                 yield _Session(connection)
         except psycopg.Error as error:
             # The text can name hosts and users, which are for the operator alone.
@@ -105,11 +106,13 @@ class PostgresStore(Store):
 
 def _require_usable(url: str) -> None:
     hint = "give --database a URL like postgresql://user@host/name, of a database that exists"
+    # The parser's message would quote the password, and so would a host's name that took in part of it.
+    if re.match(r"[^/]*://[^@/]*[@/].*@", url.partition("?")[0]):
+        raise BadInput("the database's URL has an @ or a / in its password", "write them as %40 and %2F")
     try:
         psycopg.conninfo.conninfo_to_dict(url)
-    except psycopg.Error as error:
-        # The parser's message would quote the password.
-        raise BadInput("the database's address is not a PostgreSQL URL", hint) from error
+    except psycopg.Error:
+        raise BadInput("the database's address is not a PostgreSQL URL", hint) from None
     try:
         with psycopg.connect(url, connect_timeout=CONNECT_SECONDS) as connection:
             is_durable = connection.execute("SHOW fsync").fetchone() == ("on",)

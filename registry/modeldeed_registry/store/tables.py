@@ -19,14 +19,16 @@ SCHEMA = {
     "tiles": "(level INTEGER, position INTEGER, hashes BLOB NOT NULL, PRIMARY KEY (level, position))",
     "topics": "(topic BLOB, position INTEGER, PRIMARY KEY (topic, position)) WITHOUT ROWID",
     "usage": "(day INTEGER, spender BLOB, bytes INTEGER NOT NULL, PRIMARY KEY (day, spender)) WITHOUT ROWID",
-    "attested": "(size INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL, timestamp BLOB)",
+    "cosigned": "(size INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL)",
+    "timestamped": "(size INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL, timestamp BLOB NOT NULL)",
     "identities": "(key TEXT PRIMARY KEY, signed BLOB NOT NULL) WITHOUT ROWID",
     "parties": "(key TEXT, opened INTEGER, case_id TEXT NOT NULL, PRIMARY KEY (key, opened)) WITHOUT ROWID",
     "steps": "(case_id TEXT, position INTEGER, signed BLOB NOT NULL, PRIMARY KEY (case_id, position)) WITHOUT ROWID",
     "enclosures": "(case_id TEXT, digest TEXT, ciphertext BLOB NOT NULL, PRIMARY KEY (case_id, digest))",
 }
 BESIDE_THE_LOG = {
-    "attested": ("size",),
+    "cosigned": ("size",),
+    "timestamped": ("size",),
     "identities": ("key",),
     "parties": ("key", "opened"),
     "steps": ("case_id", "position"),
@@ -134,21 +136,24 @@ class Tables:
     def forget_usage(self, before_day: int) -> None:
         self._run("DELETE FROM usage WHERE day < ?", (before_day,))
 
-    def last_attested(self) -> Attested | None:
-        return self._attested("ORDER BY size DESC")
+    def cosigned(self) -> list[Attested]:
+        """The latest first."""
+        return [Attested(*row) for row in self._run("SELECT size, checkpoint FROM cosigned ORDER BY size DESC")]
+
+    def set_cosigned(self, size: int, checkpoint: str, outdated: Iterable[int] = ()) -> None:
+        for earlier in outdated:
+            self._run("DELETE FROM cosigned WHERE size = ?", (earlier,))
+        self._insert("cosigned", [(size, checkpoint)], "(size) DO UPDATE SET checkpoint = excluded.checkpoint")
 
     def last_timestamped(self) -> Attested | None:
-        return self._attested("WHERE timestamp IS NOT NULL ORDER BY size DESC")
+        return self._timestamped("ORDER BY size DESC")
 
     def first_timestamped(self, position: int) -> Attested | None:
         """Of those that hold an entry."""
-        return self._attested("WHERE timestamp IS NOT NULL AND size > ? ORDER BY size", position)
+        return self._timestamped("WHERE size > ? ORDER BY size", position)
 
-    def set_attested(self, attested: Attested) -> None:
-        """Later cosignatures say all that earlier ones did. A later timestamp says less, so each is kept."""
-        self._run("DELETE FROM attested WHERE timestamp IS NULL AND size < ?", (attested.size,))
-        update = "checkpoint = excluded.checkpoint, timestamp = coalesce(attested.timestamp, excluded.timestamp)"
-        self._insert("attested", [attested], f"(size) DO UPDATE SET {update}")
+    def add_timestamped(self, attested: Attested) -> None:
+        self._insert("timestamped", [attested], "DO NOTHING")
 
     def identity(self, key: Key) -> bytes | None:
         return next(iter(self._column("SELECT signed FROM identities WHERE key = ?", key)), None)
@@ -189,8 +194,8 @@ class Tables:
                 after = f"({columns}) > ({_marks(len(key))})"
                 rows = source._run(f"SELECT * FROM {name} WHERE {after} {rest}", rows[-1][: len(key)])
 
-    def _attested(self, clauses: str, *parameters: object) -> Attested | None:
-        rows = self._run(f"SELECT size, checkpoint, timestamp FROM attested {clauses} LIMIT 1", parameters)
+    def _timestamped(self, clauses: str, *parameters: object) -> Attested | None:
+        rows = self._run(f"SELECT size, checkpoint, timestamp FROM timestamped {clauses} LIMIT 1", parameters)
         return Attested(*rows[0]) if rows else None
 
     def _column(self, query: str, *parameters: object) -> list[Any]:
