@@ -1,4 +1,4 @@
-"""An owner's commands: marking a model, and checking a suspect."""
+"""An owner's commands: marking a model, sealing it and dating it."""
 
 import warnings
 from pathlib import Path
@@ -13,8 +13,6 @@ from modeldeed_protocol.errors import BadInput, Damaged
 
 if TYPE_CHECKING:
     from modeldeed.deed import Deed
-
-NOT_SHOWN = 1
 
 licence_option = click.option("--licence", type=PATH, help="The licence from an owner whose model yours builds on.")
 name_option = click.option("--name", required=True, help="What to call the mark in your vault.")
@@ -122,20 +120,6 @@ def seal(name: str, model: Path, as_json: bool) -> None:
     _show(modeldeed.seal(name, model), as_json)
 
 
-@click.command()
-@click.argument("name")
-@click.argument("suspect")
-@json_option
-def check(name: str, suspect: str, as_json: bool) -> int:
-    """Test the ONNX file SUSPECT for the mark NAME.
-
-    Exits 0 if it is present, 1 if that is not shown, and 2 on an error.
-    """
-    finding = modeldeed.check(name, suspect)
-    report(as_json, finding, [str(finding)], finding.notes)
-    return 0 if finding.present else NOT_SHOWN
-
-
 @click.command("list")
 @json_option
 def list_marks(as_json: bool) -> None:
@@ -205,4 +189,4 @@ def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> N
     report(as_json, summary, lines, [*deed.notes, *notes])
 
 
-COMMANDS = (protect, commit, seal, check, list_marks, show, timestamp, anchor)
+COMMANDS = (protect, commit, seal, list_marks, show, timestamp, anchor)
