@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from modeldeed.cli import audits, cases, keys, owner, setup
+from modeldeed.cli import audits, cases, checks, keys, owner, setup
 from modeldeed_protocol.errors import ModeldeedError, printable
 
 ERROR = 2
@@ -18,7 +18,7 @@ def modeldeed() -> None:
     """Prove that a copy of a model is yours, and defeat false claims. Start with `modeldeed demo`."""
 
 
-for command in (*setup.COMMANDS, *owner.COMMANDS, *cases.COMMANDS, *audits.COMMANDS, *keys.COMMANDS):
+for command in (*setup.COMMANDS, *owner.COMMANDS, *checks.COMMANDS, *cases.COMMANDS, *audits.COMMANDS, *keys.COMMANDS):
     modeldeed.add_command(command)
 
 
