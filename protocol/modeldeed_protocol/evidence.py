@@ -2,6 +2,7 @@
 
 Against a suspect that does not depend on the draw, the mean of what they hold is a nonnegative martingale of mean 1.
 By Ville's inequality and a union bound over the N starts, it ever reaches N * 2^b with chance at most 2^-b.
+Whoever picks the best of T tests, from a list that does not depend on the draw, has to reach T times that.
 """
 
 import math
@@ -48,11 +49,18 @@ class Tally:
     matched: int = 0
     missed: int = 0
     abstained: int = 0
+    tries: int = 1
+    """How many tests this one could have been picked from: ways of calling the suspect, times marks."""
 
     @classmethod
-    def of(cls, results: Iterable[Result], outcomes: int, mark_size: int) -> "Tally":
+    def of(cls, results: Iterable[Result], outcomes: int, mark_size: int, tries: int = 1) -> "Tally":
         counts = Counter(results)
-        return cls(outcomes, mark_size, counts[Result.MATCH], counts[Result.MISS], counts[Result.ABSTAIN])
+        return cls(outcomes, mark_size, counts[Result.MATCH], counts[Result.MISS], counts[Result.ABSTAIN], tries)
+
+    @property
+    def choices(self) -> int:
+        """Every start of every try is charged."""
+        return self.mark_size * self.tries
 
     @property
     def opened(self) -> int:
@@ -65,6 +73,7 @@ class Tally:
             self.matched + (result is Result.MATCH),
             self.missed + (result is Result.MISS),
             self.abstained + (result is Result.ABSTAIN),
+            self.tries,
         )
 
     @property
@@ -75,22 +84,22 @@ class Tally:
 
     @property
     def bits(self) -> float:
-        """log2(E / N) in floating point, for reports. It never decides that a threshold was reached."""
+        """log2(E / choices) in floating point, for reports. It never decides that a threshold was reached."""
         logs = [
             self.matched * math.log2(win / STAKE_UNIT) + self.missed * math.log2((loss or 1) / STAKE_UNIT)
             for win, loss in _multipliers(self.outcomes)
             if loss or not self.missed
         ]
         top = max(logs)
-        return top + math.log2(sum(2 ** (log - top) for log in logs) / (len(STAKES) * self.mark_size))
+        return top + math.log2(sum(2 ** (log - top) for log in logs) / len(STAKES)) - math.log2(self.choices)
 
     @property
     def whole_bits(self) -> int:
         """The bits rounded down, exactly, and never below 0."""
-        return max((self.wealth // self.mark_size).bit_length() - 1, 0)
+        return max((self.wealth // self.choices).bit_length() - 1, 0)
 
     def reaches(self, threshold: int) -> bool:
-        return self.bits > threshold - _FLOAT_MARGIN and self.wealth >= self.mark_size * 2**threshold
+        return self.bits > threshold - _FLOAT_MARGIN and self.wealth >= self.choices * 2**threshold
 
     def could_reach(self, threshold: int, remaining: int) -> bool:
         """Whether the run would get there if all of its remaining probes matched."""
@@ -111,13 +120,19 @@ class Run:
 
 
 def weigh(
-    results: Iterable[Result], *, outcomes: int, mark_size: int, threshold: int, budget: int | None = None
+    results: Iterable[Result],
+    *,
+    outcomes: int,
+    mark_size: int,
+    threshold: int,
+    tries: int = 1,
+    budget: int | None = None,
 ) -> Run:
     """Follow a run, drawing no result past the one that reaches the threshold.
 
     With a budget of probes, it also stops once the threshold is out of that budget's reach.
     """
-    tally = peak = Tally(outcomes, mark_size)
+    tally = peak = Tally(outcomes, mark_size, tries=tries)
     peak_bits = peak.bits
     for result in results:
         tally = tally.after(result)
@@ -153,9 +168,9 @@ def _multipliers(outcomes: int) -> list[tuple[int, int]]:
     return [(STAKE_UNIT + (outcomes - 1) * stake, STAKE_UNIT - stake) for stake in STAKES]
 
 
-def fewest_probes(outcomes: int, threshold: int, mark_size: int = 0) -> int:
+def fewest_probes(outcomes: int, threshold: int, mark_size: int = 0, tries: int = 1) -> int:
     """The shortest run that can reach the threshold, in a mark of at least its own length."""
     count = 1
-    while not Tally(outcomes, max(mark_size, count), matched=count).reaches(threshold):
+    while not Tally(outcomes, max(mark_size, count), matched=count, tries=tries).reaches(threshold):
         count += 1
     return count

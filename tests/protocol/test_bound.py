@@ -96,6 +96,28 @@ def test_the_threshold_is_decided_exactly_where_floats_cannot_tell():
     assert enough.reaches(1) and not short.reaches(1)
 
 
+def test_the_best_of_several_tries_keeps_the_bound_only_if_they_are_charged():
+    """Each try shifts every reading by one, so some try always matches the first answer."""
+    outcomes, draws = 3, list(itertools.product(range(3), repeat=3))
+
+    def wins(answers, tries):
+        runs = ([compare(shift, answer) for answer in answers] for shift in range(outcomes))
+        return any(
+            weigh(results, outcomes=outcomes, mark_size=1, threshold=1, tries=tries).end.reaches(1) for results in runs
+        )
+
+    assert 0 < sum(wins(answers, outcomes) for answers in draws) <= len(draws) / 2
+    assert sum(wins(answers, 1) for answers in draws) > len(draws) / 2
+
+
+def test_tries_are_charged_exactly():
+    most = math.floor(Tally(2, 1, matched=200, missed=20).wealth / 6)
+    enough, short = (Tally(2, 3, matched=200, missed=20, tries=tries) for tries in (most, most + 1))
+    assert (enough.reaches(1), enough.whole_bits, short.reaches(1), short.whole_bits) == (True, 1, False, 0)
+    assert enough.bits == pytest.approx(1)
+    assert fewest_probes(2, 64, 1024, tries=8) == fewest_probes(2, 67, 1024)
+
+
 @pytest.mark.parametrize(("outcomes", "needed"), [(2, 77), (10, 24), (1000, 8)])
 def test_probes_needed_for_64_bits_when_all_match(outcomes, needed):
     assert fewest_probes(outcomes, 64, 1024) == needed
