@@ -98,7 +98,7 @@ def test_the_threshold_is_decided_exactly_where_floats_cannot_tell():
 
 def test_the_best_of_several_tries_keeps_the_bound_only_if_they_are_charged():
     """Each try shifts every reading by one, so some try always matches the first answer."""
-    outcomes, draws = 3, list(itertools.product(range(3), repeat=3))
+    outcomes, draws = 10, list(itertools.product(range(10), repeat=2))
 
     def wins(answers, tries):
         runs = ([compare(shift, answer) for answer in answers] for shift in range(outcomes))
