@@ -1,0 +1,20 @@
+"""The ways in which asking an endpoint fails. They differ in what is worth trying next."""
+
+from modeldeed_protocol.errors import BadInput, ModeldeedError, Refused
+
+
+class InputsRejected(BadInput):
+    """The endpoint is there, and gave no readable answer to these inputs. It may take them in another form."""
+
+    def __init__(self, cause: str, hint: str = "", said: str = "") -> None:
+        super().__init__(cause, hint)
+        self.said = said
+        """The endpoint's own words, whole. They may repeat a credential or a probe, so they are never shown."""
+
+
+class Unavailable(ModeldeedError):
+    """The endpoint did not answer, or would not let us in. That says nothing about the inputs."""
+
+
+class BudgetSpent(Refused):
+    """The next inputs would pass the query budget, so they were not sent."""
