@@ -7,12 +7,17 @@ with serve(predict) as server:
 import base64
 import io
 import json
+import os
+import socket
+import subprocess
 import threading
 from collections import namedtuple
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import numpy as np
 
 Request = namedtuple("Request", "method path query headers body")
@@ -196,3 +201,19 @@ _CONVENTIONS = {
     "openai": _openai,
     "json": _json,
 }
+
+
+@contextmanager
+def real_server(python, name, model):
+    """One of `real_servers.py`, under that interpreter. Yields its root URL once it answers."""
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "OTEL_SDK_DISABLED": "true"}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        root, script = f"http://127.0.0.1:{listener.getsockname()[1]}", Path(__file__).with_name("real_servers.py")
+        command = [python, "-I", script, name, str(listener.fileno()), model]
+        process = subprocess.Popen(command, pass_fds=[listener.fileno()], env=os.environ | quiet, cwd=model.parent)
+    try:
+        httpx.get(root, timeout=120, trust_env=False)
+        yield root
+    finally:
+        process.kill()
+        process.wait()

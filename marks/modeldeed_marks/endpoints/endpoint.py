@@ -22,7 +22,7 @@ from modeldeed_marks.endpoints.description import (
     is_url,
     read_description,
 )
-from modeldeed_marks.endpoints.errors import InputsRejected
+from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected
 from modeldeed_marks.endpoints.outputs import Outputs, outputs_of, steps_of
 from modeldeed_marks.endpoints.templates import map_text
 from modeldeed_marks.probes import Array
@@ -87,7 +87,7 @@ class Endpoint:
             counted = max(counted, len(rows) + len(batch))
             try:
                 rows += self._convention.ask(self._padded(batch))[: len(batch)]
-            except InputsRejected:
+            except RequestRejected:
                 # Few servers say how large a batch they take.
                 if len(batch) == 1 or self._fixed_batch(batch):
                     raise

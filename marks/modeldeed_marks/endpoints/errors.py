@@ -6,10 +6,9 @@ from modeldeed_protocol.errors import BadInput, ModeldeedError, Refused
 class InputsRejected(BadInput):
     """The endpoint is there, and gave no readable answer to these inputs. It may take them in another form."""
 
-    def __init__(self, cause: str, hint: str = "", said: str = "") -> None:
-        super().__init__(cause, hint)
-        self.said = said
-        """The endpoint's own words, whole. They may repeat a credential or a probe, so they are never shown."""
+
+class RequestRejected(InputsRejected):
+    """It answered with an error, which may be about the size of the batch."""
 
 
 class Unavailable(ModeldeedError):

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from itertools import count
@@ -16,7 +17,7 @@ import httpx
 import msgspec
 
 from modeldeed_marks.endpoints.access import TOKEN_VARIABLE, Access, origin_of
-from modeldeed_marks.endpoints.errors import InputsRejected, Unavailable
+from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected, Unavailable
 from modeldeed_protocol.errors import BadInput
 
 CALL_SECONDS = 60
@@ -61,22 +62,21 @@ class Line:
     def post_raw(self, path: str, body: Any, headers: dict[str, str] | None = None) -> tuple[httpx.Headers, bytes]:
         reply = self._retried(path, body if isinstance(body, bytes) else msgspec.json.encode(body), headers or {})
         if reply.status in _REJECTED:
-            said = reply.body.decode(errors="replace")
-            raise InputsRejected(
-                f"{self.name} did not take the inputs ({reply.status}: {self.quote(said)})",
+            raise RequestRejected(
+                f"{self.name} did not take the inputs ({reply.status}: {self._complaint(reply)})",
                 "check that it serves a model for this mark's task, or describe its inputs in a file",
-                said,
             )
         if reply.status // 100 != 2:
-            said = self.quote(reply.body.decode(errors="replace"))
-            raise Unavailable(f"{self.name} answered {reply.status} ({said})", "check its URL and the model's name")
+            raise Unavailable(
+                f"{self.name} answered {reply.status} ({self._complaint(reply)})", "check its URL and the model's name"
+            )
         return reply.headers, reply.body
 
-    def look_up(self, path: str, body: bytes | None = None) -> Any:
+    def look_up(self, path: str, body: bytes | None = None, status: int = 200) -> Any:
         """JSON that the endpoint gives about itself, or None. A credential may allow inference and nothing else."""
         reply = self._retried(path, body, {}, is_optional=True)
         try:
-            return self.parse(reply.body) if reply.status == 200 else None
+            return self.parse(reply.body) if reply.status == status else None
         except InputsRejected:
             return None
 
@@ -100,6 +100,15 @@ class Line:
         """A little of what the endpoint said, without the credentials or the probe that it may repeat."""
         return _DECIMALS.sub("... ", " ".join(self.access.redact(text)[:2000].split()))[:200]
 
+    def _complaint(self, reply: _Reply) -> str:
+        said: Any = reply.body.decode(errors="replace")
+        with suppress(InputsRejected):
+            said = self.parse(reply.body)
+        while isinstance(said, dict) and (keys := [key for key in ("error", "message", "detail") if key in said]):
+            said = said[keys[0]]
+        # MLflow and tracebacks put the cause last.
+        return self.quote(self.access.redact(str(said)).rpartition("Error: ")[2]) or "no reason given"
+
     def _retried(self, path: str, body: bytes | None, headers: dict[str, str], is_optional: bool = False) -> _Reply:
         for tries in count(1):
             backoff = FIRST_WAIT_SECONDS * 2 ** (tries - 1)
@@ -120,7 +129,7 @@ class Line:
                 )
             asked = _asked_wait(reply.headers)
             is_busy = reply.status in _BUSY or (reply.status >= 500 and asked is not None)
-            if not (is_busy or (reply.status >= 500 and tries < FAULT_TRIES)):
+            if not (is_busy or (reply.status >= 500 and tries < FAULT_TRIES and not is_optional)):
                 break
             if tries >= BUSY_TRIES or (asked or 0) > MAX_WAIT_SECONDS:
                 wait = f", and asks for a wait of {asked:.0f} s" if asked else ""
