@@ -9,6 +9,7 @@ import functools
 import itertools
 
 import numpy as np
+from modeldeed_marks.suspects import Known, Way, fit_suspect, open_suspect
 
 from forgers.attack import Attack, Forgery, pair_layer
 from forgers.desks import Desk
@@ -17,7 +18,6 @@ from forgers.rivals import bits_heard
 from forgers.runs import best_opening
 from forgers.world import World
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects.onnx_suspect import OnnxSuspect
 from modeldeed_protocol.cases import MAX_PARTS
 
 DIGITS = 320
@@ -25,8 +25,8 @@ LOUDNESS = 10_000
 
 
 @functools.cache
-def _batched(world: World) -> OnnxSuspect:
-    return OnnxSuspect(world.int8.path, TASK, ())
+def _batched(world: World) -> Way:
+    return next(fit_suspect(open_suspect(world.int8.path), Known(TASK)).ways())
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from modeldeed_judge.audit import replay
 from modeldeed_judge.claims import verify_stamp
 from modeldeed_judge.record import CaseFile, PublishedRun, Stamp
 from modeldeed_marks.files import manifest_of_anything
-from modeldeed_protocol.errors import Invalid
+from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_registry import durable
 
 if TYPE_CHECKING:
@@ -22,16 +22,21 @@ def audit_case(
     path: stored.PathLike,
     *,
     suspect: stored.PathLike | None = None,
+    calibration: stored.PathLike | None = None,
     page: stored.PathLike | None = None,
     public_page: stored.PathLike | None = None,
     home: Home | None = None,
 ) -> Audit:
     """Replay the verdict in a case file. With the `suspect`'s file, rerun its responses too.
 
+    `calibration` is the owner's calibration.npz, which checks a class map or scaling that the arbiter took from it.
     `page` gets the verdict as an HTML document, and `public_page` a version of it that is safe to publish.
     """
+    if calibration and not suspect:
+        raise BadInput("a calibration set is checked by putting it to the suspect", "give the suspect too")
+    examples = stored.given_bytes(Path(calibration), "the owner's calibration.npz") if calibration else None
     pages = {
-        stored.destination(target, path, suspect): public
+        stored.destination(target, path, suspect, calibration): public
         for target, public in ((page, False), (public_page, True))
         if target
     }
@@ -39,7 +44,7 @@ def audit_case(
         replayed = replay(stored.read_given(path, CaseFile, "a case file"))
     except Invalid as error:
         return Audit(False, error.cause, notes=("no page was written",) if pages else ())
-    audit = appraise(replayed, _reader(home), Path(suspect) if suspect else None)
+    audit = appraise(replayed, _reader(home), Path(suspect) if suspect else None, examples)
     for target, public in pages.items():
         from modeldeed_judge.page import render
 
@@ -49,7 +54,7 @@ def audit_case(
 
 
 def audit_run(path: stored.PathLike, suspect: stored.PathLike, *, home: Home | None = None) -> "PublicFinding":
-    """Test an ONNX file against a run that its owner has published."""
+    """Test a model's file or folder against a run that its owner has published."""
     from modeldeed_judge.published import check_published
 
     return check_published(stored.read_given(path, PublishedRun, "a published run"), Path(suspect), _reader(home))

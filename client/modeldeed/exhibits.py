@@ -1,20 +1,20 @@
-"""A sealed model and its calibration set, as one encrypted file that goes to the arbiter outside the relay."""
+"""A sealed model or a calibration set, as one encrypted file that goes to the arbiter outside the relay."""
 
-import io
-import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
+from msgspec.structs import replace
 
 from modeldeed import stored
 from modeldeed.docket import LiveCase, arbiters_encryption_key, context
 from modeldeed.keys import encrypt
-from modeldeed.vault import CALIBRATION, Salted, StoredMark
+from modeldeed.vault import CALIBRATION, SEALED, SEALED_FILES, Salted, StoredMark
+from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.record import Calibration, Exhibit
 from modeldeed_judge.suspect import FrozenSuspect, set_up
-from modeldeed_marks.files import MAIN_FILE, manifest_of, pack, unpack
+from modeldeed_marks.files import manifest_of, model_in, pack, unpack
 from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import Count, Message, Salt, decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Invalid
@@ -22,6 +22,7 @@ from modeldeed_protocol.statements import Manifest
 from modeldeed_registry import durable
 
 MAX_CALIBRATION_ROWS = 1000
+KEPT_SET = "calibration"
 
 
 class Label(Message, frozen=True, tag="modeldeed/exhibit-label/v1"):
@@ -34,62 +35,104 @@ class Label(Message, frozen=True, tag="modeldeed/exhibit-label/v1"):
     calibration_bytes: Count
 
 
+def write_calibration(live: LiveCase, mark: StoredMark, path: Path) -> None:
+    assert mark.record.calibration
+    shared = SharedSet(mark.file(CALIBRATION).read_bytes(), mark.record.calibration.salt)
+    _write(live, shared.packed, path, "calibration")
+
+
+def receive_calibration(live: LiveCase, paths: Sequence[stored.PathLike], mark: Admitted) -> SharedSet | None:
+    """It is used for the freeze, and not kept."""
+    if not paths:
+        return None
+    if len(paths) > 1:
+        raise BadInput("only one file is wanted now, the calibration set", "pass one --exhibit")
+    if shared := SharedSet.unpacked(_read(live, path := Path(paths[0]), "calibration"), mark.statement):
+        return shared
+    raise BadInput(f"{path} is not the calibration set that the mark committed to", "ask for it again, or --go-on")
+
+
 def write_exhibit(live: LiveCase, mark: StoredMark, path: Path) -> None:
     record, manifest = mark.record, mark.seal_record.manifest
     examples = mark.file(CALIBRATION).read_bytes() if record.calibration else b""
     party: Literal["claimant", "respondent"] = "claimant" if live.role is Party.CLAIMANT else "respondent"
     label = encode(Label(party, record.seal_salt, manifest, record.calibration, len(examples)))
-    content = b"".join([label, b"\n", examples, pack(mark.sealed_files()[MAIN_FILE])])
-    durable.write(path, encrypt(content, arbiters_encryption_key(live.registry, live.case.arbiter), _context(live)))
+    mark.sealed_files()
+    _write(live, b"".join([label, b"\n", examples, pack(model_in(mark.folder / SEALED / SEALED_FILES))]), path)
 
 
 def receive_exhibit(live: LiveCase, path: Path, marks: dict[Party, Admitted]) -> None:
     """Keep an exhibit in the case's folder, if it is what a side sealed. A wrong one can be sent again."""
+    first_line, _, rest = _read(live, path).partition(b"\n")
     try:
-        content = live.keys.decrypt(stored.given_bytes(path, "a file from `dispute exhibit`"), _context(live))
-        first_line, _, rest = content.partition(b"\n")
         label = decode(first_line, Label)
     except Invalid as error:
-        raise BadInput(f"{path} is not an exhibit for this case", "ask for the file from `dispute exhibit`") from error
+        raise _not_an_exhibit(path) from error
     party, examples = Party(label.party), rest[: label.calibration_bytes]
     own, other = marks[party], next(mark for side, mark in marks.items() if side is not party)
-    folder, shown = live.folder / f"{party}-sealed", label.calibration
+    folder, shown = _folder(live, party), label.calibration
+    shared = SharedSet.if_committed(examples, shown.salt if shown else None, own.statement)
     with durable.draft_folder(folder) as draft:
-        graph = unpack(rest[label.calibration_bytes :], label.manifest, draft / "model")
-        is_sealed = manifest_of(graph).commitment(label.seal_salt) == own.sealed.seal.model
-        is_committed = (shown.commitment if shown else None) == own.statement.calibration
-        if not (is_sealed and is_committed and (not shown or shown.digest == digest(examples))):
+        model = unpack(rest[label.calibration_bytes :], label.manifest, draft / "model")
+        is_sealed = manifest_of(model).commitment(label.seal_salt) == own.sealed.seal.model
+        if not is_sealed or bool(shared) != bool(own.statement.calibration):
             raise BadInput(f"{path} does not hold what the {party} sealed", "they may send it again until the deadline")
-        setups = [set_up(graph, mark.statement.task, mark.holding.names, must_run=False) for mark in (own, other)]
+        setups = set_up(model, own, shared, must_run=False), set_up(model, other, must_run=False)
         calibration = None
-        if shown and setups[0].calling:
-            model = FrozenSuspect(graph, own.statement.task, own.holding.names, setups[0])
-            calibration = Calibration(shown.salt, shown.digest, *_score(model, examples))
-        stored.write(draft / "exhibit.json", Exhibit(label.seal_salt, setups[0], setups[1], calibration))
+        if shared:
+            (draft / KEPT_SET).write_bytes(shared.packed)
+        if shared and setups[0].calling:
+            frozen = FrozenSuspect(model, own.statement.task, own.holding.names, setups[0])
+            calibration = Calibration(shared.salt, digest(examples), *_score(frozen, shared, own))
+        stored.write(draft / "exhibit.json", Exhibit(label.seal_salt, *setups, calibration))
         if not folder.exists():
             durable.publish(draft, folder)
 
 
 def received(live: LiveCase, party: Party) -> Exhibit | None:
-    return stored.read_if_present(live.folder / f"{party}-sealed" / "exhibit.json", Exhibit)
+    return stored.read_if_present(_folder(live, party) / "exhibit.json", Exhibit)
 
 
-def sealed_model_folder(live: LiveCase, party: Party) -> Path:
-    return live.folder / f"{party}-sealed" / "model"
+def calibrated_for_other(live: LiveCase, party: Party, exhibit: Exhibit, marks: dict[Party, Admitted]) -> Exhibit:
+    """A thief may seal a copy with its classes shuffled, so the other side's calibration set is put to it too."""
+    side, other = next((side, mark) for side, mark in marks.items() if side is not party)
+    if not (kept := _folder(live, side) / KEPT_SET).exists():
+        return exhibit
+    shared = SharedSet.unpacked(kept.read_bytes(), other.statement)
+    return replace(exhibit, for_other_mark=set_up(sealed_model(live, party), other, shared, must_run=False))
 
 
-def _score(model: FrozenSuspect, examples: bytes) -> tuple[int, int]:
+def sealed_model(live: LiveCase, party: Party) -> Path:
+    return model_in(_folder(live, party) / "model")
+
+
+def _folder(live: LiveCase, party: Party) -> Path:
+    return live.folder / f"{party}-sealed"
+
+
+def _score(model: FrozenSuspect, shared: SharedSet, mark: Admitted) -> tuple[int, int]:
     """How many calibration inputs the model gets right, and of how many. A set that cannot be read scores nothing."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(examples)) as archive:
-            if sum(item.file_size for item in archive.infolist()) > len(examples):
-                return 0, 0
-        arrays = np.load(io.BytesIO(examples), allow_pickle=False)
-        inputs, labels = arrays["inputs"][:MAX_CALIBRATION_ROWS], arrays["labels"][:MAX_CALIBRATION_ROWS].tolist()
-        return sum(one == label for one, label in zip(model.classify(inputs), labels, strict=True)), len(labels)
-    except Exception:
+    if (examples := shared.examples(mark.statement.task)) is None:
         return 0, 0
+    inputs, labels = (part[:MAX_CALIBRATION_ROWS] for part in examples)
+    return sum(one == label for one, label in zip(model.classify(inputs), labels.tolist(), strict=True)), len(labels)
 
 
-def _context(live: LiveCase) -> bytes:
-    return context(live.registry, live.case.id, live.case.head, "exhibit", 0)
+def _write(live: LiveCase, content: bytes, path: Path, kind: str = "exhibit") -> None:
+    to = arbiters_encryption_key(live.registry, live.case.arbiter)
+    durable.write(path, encrypt(content, to, _context(live, kind)))
+
+
+def _read(live: LiveCase, path: Path, kind: str = "exhibit") -> bytes:
+    try:
+        return live.keys.decrypt(stored.given_bytes(path, "a file from `dispute exhibit`"), _context(live, kind))
+    except Invalid as error:
+        raise _not_an_exhibit(path) from error
+
+
+def _not_an_exhibit(path: Path) -> BadInput:
+    return BadInput(f"{path} is not an exhibit for this case", "ask for the file from `dispute exhibit`")
+
+
+def _context(live: LiveCase, kind: str) -> bytes:
+    return context(live.registry, live.case.id, live.case.head, kind, 0)

@@ -5,17 +5,23 @@ from contextlib import contextmanager
 
 from modeldeed_protocol.errors import ModeldeedError
 
-_TRAIN_PACKAGES = {"torch", "onnx_ir", "onnxscript", "safetensors", "sklearn"}
+_EXTRA_OF = {
+    **dict.fromkeys(("torch", "onnx_ir", "onnxscript", "safetensors", "sklearn"), "train"),
+    **dict.fromkeys(("transformers", "huggingface_hub"), "hf"),
+}
 
 
 @contextmanager
-def needs_train_extra() -> Iterator[None]:
+def needs_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAIN_PACKAGES:
+        if not (extra := _EXTRA_OF.get((error.name or "").partition(".")[0])):
             raise
         raise ModeldeedError(
-            f"this needs {error.name}, which comes with the `train` extra",
-            'in a clone of modeldeed, run `pip install ".[train]"`',
+            f"this needs {error.name}, which comes with the `{extra}` extra",
+            f'in a clone of modeldeed, run `pip install ".[{extra}]"`',
         ) from error
+
+
+needs_train_extra = needs_extra

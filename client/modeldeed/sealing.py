@@ -24,7 +24,7 @@ from modeldeed.vault import (
     StoredMark,
     Vault,
 )
-from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, new_file
+from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, model_in, new_file
 from modeldeed_marks.suspects import is_module
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.registration import verify_seal
@@ -34,8 +34,9 @@ from modeldeed_registry import durable
 
 
 def seal(name: str, model: Any, *, home: Home | None = None) -> Deed:
-    """Seal the model in which you embedded the mark `name`: an ONNX file, or a torch Module, which is exported.
+    """Seal the model in which you embedded the mark `name`: an ONNX file, a Hugging Face folder or a torch Module.
 
+    A Module is exported, and sealed as ONNX.
     A mark is sealed once, and the seal's place in the log is your priority. The same call again is harmless.
     """
     vault = Vault(home)
@@ -44,13 +45,13 @@ def seal(name: str, model: Any, *, home: Home | None = None) -> Deed:
         mark = vault.open(name)
         # The copy is what gets checked, so the bytes that are sealed are the bytes that passed.
         with staged(mark, model) as draft:
-            graph = draft / SEALED_FILES / MAIN_FILE
+            copy = model_in(draft / SEALED_FILES)
             if not mark.has_seal:
-                _require_marked(mark, graph, model)
+                _require_marked(mark, copy, model)
                 # A registry that is down now must not tie the mark to this model.
                 registry_of(mark).close()
                 keep_seal(mark, draft)
-            elif manifest_of(graph) != mark.seal_record.manifest:
+            elif manifest_of(copy) != mark.seal_record.manifest:
                 raise Refused(f"the mark {name!r} is sealed with another model", "commit a new mark for this one")
         log_seal(mark)
     return Deed(mark)
@@ -58,7 +59,7 @@ def seal(name: str, model: Any, *, home: Home | None = None) -> Deed:
 
 @contextmanager
 def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
-    """A draft of the mark's `sealed` folder, holding the model as ONNX."""
+    """A draft of the mark's `sealed` folder, holding the model's files."""
     task = mark.drawn.statement.task
     with durable.draft_folder(mark.folder / SEALED) as draft:
         graph = new_file(draft / SEALED_FILES, MAIN_FILE)
@@ -70,13 +71,16 @@ def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
         elif isinstance(model, str | os.PathLike):
             copy_model(Path(model), graph.parent)
         else:
-            raise BadInput(f"a {type(model).__name__} cannot be sealed", "pass an ONNX file or a torch Module")
+            raise BadInput(
+                f"a {type(model).__name__} cannot be sealed",
+                "pass an ONNX file, a Hugging Face folder or a torch Module",
+            )
         yield draft
 
 
 def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
     (keys, delegation), drawn = _sealer(mark), mark.drawn
-    manifest, weights = manifest_of(draft / SEALED_FILES / MAIN_FILE), draft / MARKED_WEIGHTS
+    manifest, weights = manifest_of(model_in(draft / SEALED_FILES)), draft / MARKED_WEIGHTS
     model = manifest.commitment(mark.record.seal_salt)
     message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), model, delegation)
     weights_digest = describe(weights).sha256 if weights.exists() else None
@@ -108,12 +112,16 @@ def _sealer(mark: StoredMark) -> tuple[Keys, Signed | None]:
     raise Refused(f"this home has neither the key {owner} nor its delegation", "seal it where the owner's key is")
 
 
-def _require_marked(mark: StoredMark, graph: Path, model: object) -> None:
+def _require_marked(mark: StoredMark, copy: Path, model: object) -> None:
     shown_as = "the model" if is_module(model) else str(model)
     try:
-        finding = examine(mark, graph)
+        finding = examine(mark, copy)
     except BadInput as error:
-        raise BadInput(error.cause.replace(str(graph), shown_as), error.hint) from error
+        # An arbiter takes no override, so the model itself has to change.
+        hint = (
+            "seal a model that takes the mark's probes and gives its classes" if "--adapt" in error.hint else error.hint
+        )
+        raise BadInput(error.cause.replace(str(copy), shown_as), hint) from error
     if not finding.reaches_threshold and finding.outcome != "indicative":
         raise Refused(
             f"the mark {mark.name!r} is {'too faint' if finding.present else 'not'} in {shown_as} ({finding})",

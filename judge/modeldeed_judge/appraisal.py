@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modeldeed_judge.audit import Replay
+from modeldeed_judge.audit import Replay, Rerun
 from modeldeed_judge.endorsement import Endorsement, endorsement_of
 from modeldeed_judge.record import Credentials, Record, Trial
 from modeldeed_marks.files import manifest_of
@@ -53,23 +53,30 @@ class Audit:
     parties: tuple[Named, ...] = ()
     keys: tuple[ReliedOn, ...] = ()
     notes: tuple[str, ...] = ()
+    is_calibrated_on_word: bool = False
+    """Whether the rerun took the arbiter's word for what the calibration set gave."""
+    endpoint: str | None = None
+    """The suspect's address, if it was served."""
 
     def __bool__(self) -> bool:
         return self.follows
 
 
-def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> Audit:
+def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, calibration: bytes | None = None) -> Audit:
     bench = replayed.bench
     case, record = bench.case, bench.record
+    if suspect and record.claim.endpoint:
+        raise BadInput("the suspect of this case is an endpoint, and cannot be rerun", "audit it without --suspect")
     if suspect and manifest_of(suspect) != record.claim.suspect:
         raise BadInput(f"{suspect} is not the suspect of this case", "the verdict says nothing about it")
-    reruns = replayed.rerun(suspect) if suspect else {}
+    reruns = replayed.rerun(suspect, calibration) if suspect else {}
     differences = [
         f"{trial}: this machine gets {rerun.found.bits} bits, and the arbiter's got {rerun.recorded.bits}"
         for trial, rerun in reruns.items()
         if rerun.recorded and rerun.recorded.bits != rerun.found.bits
     ]
     keys = _relied_on(replayed, reader)
+    on_word = any(rerun.is_calibrated_on_word for rerun in reruns.values())
     follows, reason = False, ""
     if lies := [(trial, rerun) for trial, rerun in reruns.items() if not rerun.agrees]:
         trial, rerun = lies[0]
@@ -87,8 +94,12 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> A
     else:
         follows, reason = True, "every signature, receipt, serial and opened probe verifies, and the rules agree"
         if case.arbiter not in reader.arbiters and not suspect:
+            remedy = "" if record.claim.endpoint else ", so rerun them with --suspect"
+            reason += f"; but the responses are the word of an arbiter you have not trusted{remedy}"
+        elif case.arbiter not in reader.arbiters and on_word:
             reason += (
-                "; but the responses are the word of an arbiter you have not trusted, so rerun them with --suspect"
+                "; but what the calibration set says of the suspect is the word of an arbiter you have not trusted,"
+                " so get the set from the mark's owner and add --calibration"
             )
     return Audit(
         follows=follows,
@@ -96,11 +107,13 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None) -> A
         case=case.id,
         verdict=replayed.decision,
         threshold=bench.threshold(bench.mark, reader.registries),
-        suspect=record.claim.suspect.files,
+        suspect=() if record.claim.endpoint else record.claim.suspect.files,
+        is_calibrated_on_word=on_word,
+        endpoint=record.claim.endpoint,
         suspect_was_rerun=bool(suspect),
         parties=_parties(replayed, reader),
         keys=keys,
-        notes=(*bench.remarks, *_caveats(replayed, reader, bool(suspect)), *differences),
+        notes=(*bench.remarks, *_caveats(replayed, reader, reruns), *differences),
     )
 
 
@@ -130,10 +143,16 @@ def _parties(replayed: Replay, reader: Reader) -> tuple[Named, ...]:
     return claimant, named(Party.RESPONDENT, defence.keys[-1], defence.plea.credentials, Answer)
 
 
-def _caveats(replayed: Replay, reader: Reader, was_rerun: bool) -> list[str]:
+def _caveats(replayed: Replay, reader: Reader, reruns: dict[Trial, Rerun]) -> list[str]:
     bench = replayed.bench
+    is_calibrated = [
+        reruns[trial].is_calibrated_on_word if trial in reruns else bench.calling(trial).is_calibrated
+        for trial in (Trial.CLAIM, Trial.COUNTER_CLAIM)
+        if trial in bench.hearings
+    ]
     on_their_word = {
-        "the suspect's responses": not was_rerun,
+        "the suspect's responses": not reruns,
+        "the class map or the scaling that the calibration set gave": any(is_calibrated),
         "where the suspect was fetched from": replayed.decision.attribution is Attribution.FETCHED,
         "that a party's enclosure could not be read": _has_unreadable_part(bench.record, bench.case),
         "that the invitation reached the respondent, and nobody else": bench.case.first(Serve) is not None,

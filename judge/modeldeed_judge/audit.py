@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modeldeed_judge.bench import Bench
+from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.consistency import logged_case
-from modeldeed_judge.hearing import Hearing, Respond, hear
+from modeldeed_judge.hearing import Hearing, Respond, hear_each
 from modeldeed_judge.record import CaseFile, Record, Response, Setup, Trial
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import decode, digest
-from modeldeed_protocol.errors import Invalid, Refused
+from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.steps import Open, Verdict
 
 TOLERATED_BITS = 16
@@ -28,6 +29,7 @@ class Rerun:
 
     recorded: Hearing | None
     found: Hearing
+    is_calibrated_on_word: bool = False
 
     @property
     def agrees(self) -> bool:
@@ -53,22 +55,40 @@ class Replay:
             claimed.respondent,
         )
 
-    def rerun(self, suspect: Path) -> dict[Trial, Rerun]:
-        """Hear the suspect again, set up by this machine rather than on the arbiter's word."""
-        from modeldeed_judge.suspect import FrozenSuspect, set_up
+    def rerun(self, suspect: Path, calibration: bytes | None = None) -> dict[Trial, Rerun]:
+        """Hear the suspect again, set up by this machine rather than on the arbiter's word.
+
+        Only a way that came from a calibration set which is not given here is taken as the arbiter recorded it.
+        """
+        from modeldeed_judge.suspect import FrozenSuspect, set_up, with_calibrated_ways
 
         bench, record = self.bench, self.bench.record
-        trials = {Trial.CLAIM: (bench.mark, record.openings)}
+        trials = {Trial.CLAIM: (bench.mark, record.openings, record.plan.setup)}
         if bench.defence.counter_claim and record.counter_plan:
-            trials[Trial.COUNTER_CLAIM] = bench.defence.counter_claim, record.counter_openings
+            trials[Trial.COUNTER_CLAIM] = (
+                bench.defence.counter_claim,
+                record.counter_openings,
+                record.counter_plan.setup,
+            )
+        shown = {
+            trial: SharedSet.if_committed(calibration, frozen.calibration_salt, mark.statement)
+            for trial, (mark, _, frozen) in trials.items()
+        }
+        if calibration is not None and not any(shown.values()):
+            raise BadInput("that is not a calibration set that the arbiter used", "audit without it")
         reruns = {}
-        for trial, (mark, parts) in trials.items():
+        for trial, (mark, parts, frozen) in trials.items():
             task, names, recorded = mark.statement.task, mark.holding.names, bench.hearings.get(trial)
-            setup = set_up(suspect, task, names, must_run=recorded is not None)
+            on_word = [] if shown[trial] or not mark.statement.calibration else frozen.callings
+            on_word = [calling for calling in on_word if calling.is_calibrated]
+            if on_word:
+                setup = with_calibrated_ways(suspect, mark, on_word)
+            else:
+                setup = set_up(suspect, mark, shown[trial], must_run=recorded is not None)
             if setup.calling:
-                respond = FrozenSuspect(suspect, task, names, setup).respond
-                found = hear(mark.drawn, parts, respond, bench.threshold(mark, record.plan.trusted))
-                reruns[trial] = Rerun(recorded, found)
+                ways = FrozenSuspect(suspect, task, names, setup).each_way()
+                found = hear_each(mark.drawn, parts, ways, bench.threshold(mark, record.plan.trusted), setup.tries)
+                reruns[trial] = Rerun(recorded, found, setup.callings[found.way] in on_word)
         return reruns
 
 
@@ -100,8 +120,10 @@ def replay(case_file: CaseFile) -> Replay:
 class _Recorded:
     record: Record
 
-    def __call__(self, trial: Trial, mark: Admitted, setup: Setup) -> Respond:
-        responses = iter(self.record.responses.get(trial, ()))
+    def __call__(self, trial: Trial, mark: Admitted, setup: Setup) -> dict[int, Respond]:
+        responses, way = iter(self.record.responses.get(trial, ())), self.record.ways.get(trial, 0)
+        if way >= len(setup.callings):
+            raise Invalid("the responses are from a way of calling the model that was not frozen")
 
         def respond(_: Array) -> Response:
             response: Response = next(responses, _MISSING)
@@ -109,4 +131,4 @@ class _Recorded:
                 raise Invalid("a probe was set aside as training data in a test that has none")
             return response
 
-        return respond
+        return {way: respond}

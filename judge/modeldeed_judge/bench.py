@@ -1,6 +1,6 @@
 """Deciding a case from its record. The arbiter and the auditor run this same code."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import TypeAlias, cast
 
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from modeldeed_judge.ambiguity import Side, resolve
 from modeldeed_judge.claims import Admitted, admit, is_sealed_before, require_licensed
 from modeldeed_judge.consistency import place_of, require_consistent
-from modeldeed_judge.hearing import Hearing, Respond, hear
+from modeldeed_judge.hearing import Hearing, Respond, hear_each
 from modeldeed_judge.pleas import defence_in
 from modeldeed_judge.record import Exhibit, Record, Setup, Trial
+from modeldeed_marks.suspects.calling import Calling
 from modeldeed_marks.suspects.responses import performs_task
 from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome, Threshold
@@ -21,8 +22,8 @@ from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.steps import AskClaimant, AskRespondent, CallForSeals, FreezeCounterClaim, Open, Serve, Step
 from modeldeed_protocol.titles import History
 
-Responder: TypeAlias = Callable[[Trial, Admitted, Setup], Respond]
-"""Gives the responses of the model that a setup names, to the probes of a mark."""
+Responder: TypeAlias = Callable[[Trial, Admitted, Setup], Mapping[int, Respond]]
+"""Gives the responses of the model that a setup names to the probes of a mark, for each of its ways to be heard."""
 
 _RESPONDENTS_TRIALS = (Trial.COUNTER_CLAIM, Trial.RESPONDENT_OWN, Trial.RESPONDENT_IN_OTHER)
 
@@ -44,6 +45,8 @@ class Bench:
         self.mark = admit(record.claim.holding, self.history, case.claimant, place_of(Open, record.steps, case))
         self.defence = defence_in(record, case, self.mark, self.history)
         self.hearings: dict[Trial, Hearing] = {}
+        self.setups: dict[Trial, Setup] = {}
+        self._marks: dict[Trial, Admitted] = {}
         self.sides: dict[Party, Side] = {}
         self.ruling: Decision | type[Step]
         """The decision, or the step that the arbiter must take first."""
@@ -55,11 +58,20 @@ class Bench:
     @property
     def remarks(self) -> list[str]:
         heard = [f"{trial}: {remark}" for trial, hearing in self.hearings.items() for remark in hearing.remarks]
-        return [*heard, *self.defence.remarks]
+        adapted = [f"{trial}: {words}" for trial in self.hearings if (words := "; ".join(self.adapted(trial)))]
+        return [*heard, *self.defence.remarks, *adapted]
+
+    def calling(self, trial: Trial) -> Calling:
+        return self.setups[trial].callings[self.hearings[trial].way]
+
+    def adapted(self, trial: Trial) -> tuple[str, ...]:
+        return self.calling(trial).adaptations(self._marks[trial].statement.task)
 
     def complete_record(self) -> Record:
         """The record, with the responses that this hearing got."""
-        return replace(self.record, responses={trial: hearing.responses for trial, hearing in self.hearings.items()})
+        responses = {trial: hearing.responses for trial, hearing in self.hearings.items()}
+        ways = {trial: hearing.way for trial, hearing in self.hearings.items() if hearing.way}
+        return replace(self.record, responses=responses, ways=ways)
 
     def threshold(self, mark: Admitted, trusted: Collection[str]) -> Threshold:
         return cast(Threshold, threshold_for(registry_is_independent=mark.statement.registry in trusted))
@@ -120,7 +132,8 @@ class Bench:
         party = Party.RESPONDENT if trial in _RESPONDENTS_TRIALS else Party.CLAIMANT
         parts = self.record.openings if party is Party.CLAIMANT else self.record.counter_openings
         frozen = self.threshold(mark, self.record.plan.trusted)
-        hearing = self.hearings[trial] = hear(mark.drawn, parts, self._responder(trial, mark, setup), frozen)
+        hearing = hear_each(mark.drawn, parts, self._responder(trial, mark, setup), frozen, setup.tries)
+        self.hearings[trial], self.setups[trial], self._marks[trial] = hearing, setup, mark
         if not (hearing.reaches(frozen) or hearing.cannot_continue or self.case.has_rested(party)):
             raise _Needs(AskClaimant if party is Party.CLAIMANT else AskRespondent)
         return hearing.reaches(self.threshold(mark, self.history.trusted))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from modeldeed_judge.record import Openings, Record
+from modeldeed_judge.record import Openings, Record, manifest_of_endpoint
 from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.checkpoints import LogKey
 from modeldeed_protocol.encoding import Digest, Message, digest, encode
@@ -45,12 +45,20 @@ def require_consistent(record: Record, case: Case) -> None:
         raise Invalid("the suspect was frozen with no way to run it")
     if any(plan.setup.files != record.claim.suspect for plan in (record.plan, record.counter_plan) if plan):
         raise Invalid("the frozen suspect is not the one that was claimed")
+    if (endpoint := record.claim.endpoint) and (
+        record.claim.suspect != manifest_of_endpoint(endpoint) or record.plan.fetched_from not in (None, endpoint)
+    ):
+        raise Invalid("the endpoint that was heard is not the one that was claimed")
+    setups = [plan.setup for plan in (record.plan, record.counter_plan) if plan]
     if examine and examination:
         exhibits = [exhibit for exhibit in (examination.claimant, examination.respondent) if exhibit]
         if examine.complete != (len(exhibits) == 2):
             raise Invalid("a sealed model was left out before its deadline")
         if any(exhibit.for_own_mark.files != exhibit.for_other_mark.files for exhibit in exhibits):
             raise Invalid("the two marks were tested on different sealed models")
+        setups += [setup for exhibit in exhibits for setup in (exhibit.for_own_mark, exhibit.for_other_mark)]
+    if any(len(setup.callings) > setup.tries for setup in setups):
+        raise Invalid("more ways of calling a model were frozen than were charged for")
 
 
 def _require(what: str, message: Message | None, signed_for: Digest | None) -> None:

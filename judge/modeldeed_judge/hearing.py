@@ -1,7 +1,7 @@
 """Weighing a revealed run. The arbiter gets the responses from the model, and the auditor from the record."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from modeldeed_judge.record import Response
@@ -29,6 +29,8 @@ class Hearing:
     responses: tuple[Response, ...]
     unusable_part: bool
     cannot_continue: bool
+    way: int = 0
+    """Which way of calling the model this was."""
 
     @property
     def bits(self) -> int | None:
@@ -50,7 +52,21 @@ class Hearing:
         return [f"{count} {remark}" for remark, count in counts.items() if count]
 
 
-def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, threshold: int) -> Hearing:
+def hear_each(
+    mark: DrawnMark, parts: Sequence[bytes | None], ways: Mapping[int, Respond], threshold: int, tries: int
+) -> Hearing:
+    """The first way in which the run gets there, or else the best. They are all charged for, so any may count."""
+    heard = []
+    for way, respond in ways.items():
+        hearing = replace(hear(mark, parts, respond, threshold, tries), way=way)
+        if hearing.reaches(threshold) or (not hearing.is_drawn and hearing.run.end.is_indicative):
+            return hearing
+        heard.append(hearing)
+    best = max(heard, key=lambda hearing: hearing.bits or 0)
+    return replace(best, cannot_continue=all(hearing.cannot_continue for hearing in heard))
+
+
+def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, threshold: int, tries: int = 1) -> Hearing:
     opening, usable_parts = _join(parts, mark)
     statement, layer = mark.statement, mark.statement.layers[opening.layer]
     read, drawn_answer = reading_named(layer.reading), mark.answer_key(opening.layer)
@@ -75,7 +91,7 @@ def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, thres
                 return
 
     if statement.is_drawn:
-        run = weigh(each_result(), outcomes=layer.outcomes, mark_size=statement.size, threshold=threshold)
+        run = weigh(each_result(), outcomes=layer.outcomes, mark_size=statement.size, threshold=threshold, tries=tries)
     else:
         whole = Tally.of(each_result(), layer.outcomes, statement.size)
         run = Run(whole, whole)
@@ -84,6 +100,13 @@ def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, thres
     return Hearing(
         run, threshold, statement.is_drawn, tuple(results), tuple(responses), unusable, unusable or is_at_end
     )
+
+
+def opened_inputs(mark: DrawnMark, parts: Sequence[bytes | None]) -> list[Array]:
+    opening = _join(parts, mark)[0]
+    opened = [(index, probe) for index, probe in enumerate(opening.probes, opening.start) if probe]
+    inputs = (_committed_input(mark, opening.layer, index, probe) for index, probe in opened)
+    return [one for one in inputs if one is not None]
 
 
 def _join(parts: Sequence[bytes | None], mark: DrawnMark) -> tuple[Opening, int]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from modeldeed_judge.claims import Admitted, admit, require_licensed, verify_stamp
 from modeldeed_judge.consistency import place_of
 from modeldeed_judge.record import Admission, Claim, Holding, Plea, Record, Stamp
+from modeldeed_marks.files import is_of_model
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Case
 from modeldeed_protocol.decisions import Attribution
@@ -117,7 +118,7 @@ def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, his
 
 def _signer_of_suspect(stamp: Stamp, claim: Claim, history: History, filed: Place) -> Key:
     place, signer = verify_stamp(stamp), stamp.timestamp.signed.signer
-    if stamp.manifest != claim.suspect:
+    if not is_of_model(stamp.manifest, claim.suspect):
         raise Invalid("it is of other files than the suspect")
     # The claim committed to it, so it is no later than the filing, whatever its own log is worth.
     if not history.still_binds(signer, [place, filed]):
@@ -142,7 +143,9 @@ def _signer_of_admission(admission: Admission, claim: Claim, case: Case, history
 def _admits(plea: Plea, keys: list[Key], claim: Claim) -> bool:
     """By saying so, or by showing their own timestamp of the suspect."""
     stamp = plea.timestamp
-    is_own_stamp = stamp is not None and stamp.manifest == claim.suspect and stamp.timestamp.signed.signer in keys
+    is_own_stamp = (
+        stamp is not None and is_of_model(stamp.manifest, claim.suspect) and stamp.timestamp.signed.signer in keys
+    )
     return plea.suspect == claim.suspect and (plea.stance == "accepts" or is_own_stamp)
 
 
@@ -150,7 +153,7 @@ def _consider(defence: Defence, plea: Plea, claim: Claim, mark: Admitted, histor
     if plea.timestamp:
         with defence.considering("the respondent's timestamp"):
             place, draw = verify_stamp(plea.timestamp), mark.drawn.place
-            if plea.timestamp.manifest != claim.suspect:
+            if not is_of_model(plea.timestamp.manifest, claim.suspect):
                 raise Invalid("it is of other files than the suspect")
             if place.registry != draw.registry or draw.registry not in history.trusted:
                 raise Invalid("it is not in one trusted log with the draw")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from modeldeed_judge.appraisal import Reader
 from modeldeed_judge.claims import admit
-from modeldeed_judge.hearing import hear
+from modeldeed_judge.hearing import hear_each
 from modeldeed_judge.record import PublishedRun
-from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_protocol.encoding import Key
 from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.titles import History
@@ -31,11 +31,12 @@ class PublicFinding:
 
 def check_published(run: PublishedRun, suspect: Path, reader: Reader) -> PublicFinding:
     mark = admit(run.holding, History((), ()))
-    model = FrozenSuspect(suspect, mark.statement.task, run.holding.names)
+    setup = set_up(suspect, mark)
+    ways = FrozenSuspect(suspect, mark.statement.task, run.holding.names, setup).each_way()
     threshold = threshold_for(registry_is_independent=mark.statement.registry in reader.registries)
-    hearing = hear(mark.drawn, [run.opening], model.respond, threshold)
-    notes = hearing.remarks
-    if model.setup.files != run.suspect:
+    hearing = hear_each(mark.drawn, [run.opening], ways, threshold, setup.tries)
+    notes = [*hearing.remarks, *setup.callings[hearing.way].adaptations(mark.statement.task)]
+    if setup.files != run.suspect:
         notes.append("the run was published about other files, and anyone could have trained this model on it since")
     return PublicFinding(
         present=hearing.reaches(threshold),

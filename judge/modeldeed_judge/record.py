@@ -6,11 +6,11 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta
 
-from modeldeed_marks.suspects.responses import Calling
-from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, Text
+from modeldeed_marks.suspects.calling import Calling
+from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, Text, digest
 from modeldeed_protocol.receipts import Notarised, Receipted
 from modeldeed_protocol.signing import Signed
-from modeldeed_protocol.statements import Classification, ClassNames, Manifest, Names
+from modeldeed_protocol.statements import Classification, ClassNames, Manifest, ModelFile, Names
 
 MAX_LINKS = 64
 MAX_REMARK_LENGTH = 2000
@@ -88,6 +88,10 @@ class Claim(Message, frozen=True, tag="modeldeed/claim/v1"):
     """Whom the claimant wants served. It attributes nothing."""
     signed_release: Stamp | None = None
     admission: Admission | None = None
+    needs_calibration: bool = False
+    """Whether the claimant will hand the arbiter their calibration set, to work out how the suspect is called."""
+    endpoint: Text | None = None
+    """The suspect's address, if it is served. Its manifest is then that of the address."""
 
 
 class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
@@ -102,6 +106,7 @@ class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
     class_names: Names
     bits: Count
     threshold: Count
+    endpoint: Text | None = None
 
 
 class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
@@ -123,6 +128,8 @@ class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
     training_data: Digest | None = None
     """Of the rows' digests, which go to the arbiter alone."""
     counter_claim: Holding | None = None
+    needs_calibration: bool = False
+    """For the counter-claim."""
 
 
 class Setup(Message, frozen=True, tag="modeldeed/setup/v1"):
@@ -134,6 +141,16 @@ class Setup(Message, frozen=True, tag="modeldeed/setup/v1"):
     restarts: bool
     """Whether the model is loaded afresh for each probe."""
     runtime: Text
+    others: tuple[Calling, ...] = ()
+    """Further ways to try, in order."""
+    tries: Annotated[int, Meta(ge=1, lt=2**53)] = 1
+    """The length of the fixed list that they all come from, which is charged."""
+    calibration_salt: Salt | None = None
+    """If the calibration set was used. With the set, it opens the statement's digest."""
+
+    @property
+    def callings(self) -> tuple[Calling, ...]:
+        return (self.calling, *self.others) if self.calling else ()
 
 
 class Plan(Message, frozen=True, tag="modeldeed/plan/v1"):
@@ -191,6 +208,12 @@ class Record(Message, frozen=True, tag="modeldeed/record/v1"):
     examination: Examination | None = None
     responses: dict[Trial, tuple[Response, ...]] = msgspec.field(default_factory=dict)
     """One for each valid probe, in order, up to where each run stopped."""
+    ways: dict[Trial, Count] = msgspec.field(default_factory=dict)
+    """Which of its setup's callings gave those responses, where it was not the first."""
+
+
+def manifest_of_endpoint(address: str) -> Manifest:
+    return Manifest((ModelFile("endpoint", 0, digest(address.encode())),))
 
 
 class CaseFile(Message, frozen=True, tag="modeldeed/case-file/v1"):

@@ -1,47 +1,96 @@
 """A model as a hearing runs it: a response depends on the frozen files and that one probe only."""
 
+import copy
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import onnxruntime
+from msgspec.structs import replace
 
-from modeldeed_judge.record import Response, Setup
+from modeldeed_judge.calibration import SharedSet
+from modeldeed_judge.claims import Admitted
+from modeldeed_judge.hearing import Respond
+from modeldeed_judge.record import Response, Setup, manifest_of_endpoint
+from modeldeed_marks.endpoints import Endpoint, Unavailable
 from modeldeed_marks.files import manifest_of, may_keep_state
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects.onnx_suspect import OnnxSuspect
-from modeldeed_marks.suspects.responses import FAILED, SuspectFailed
+from modeldeed_marks.suspects import Calling, Fit, Known, Model, Override, SuspectFailed, Way, fit_suspect, open_suspect
+from modeldeed_marks.suspects.responses import FAILED, Classes
 from modeldeed_protocol.errors import BadInput
 from modeldeed_protocol.statements import Classification, Names
 
 TRIES = 3
 
 
-def set_up(path: Path, task: Classification, names: Names, *, must_run: bool = True) -> Setup:
-    files, runtime = manifest_of(path), f"onnxruntime {onnxruntime.__version__}"
+def set_up(
+    suspect: Path | Endpoint, mark: Admitted, shared: SharedSet | None = None, *, must_run: bool = True
+) -> Setup:
+    """Every way of calling a model that a hearing will try for this mark, and what they cost."""
+    statement = mark.statement
+    examples = shared.examples(statement.task) if shared else None
+    known = Known(statement.task, mark.holding.names, bool(statement.calibration), examples and (lambda: examples))
+    return replace(_set_up(suspect, known, must_run), calibration_salt=shared.salt if shared and examples else None)
+
+
+def with_calibrated_ways(path: Path, mark: Admitted, calibrated: Sequence[Calling]) -> Setup:
+    """For an auditor who lacks the calibration set: the ways that need none, and then those that the arbiter got."""
+    with open_suspect(path) as model:
+        fit = Fit(model, Known(mark.statement.task, mark.holding.names, has_calibration=True), Override())
+        callings = [*fit.fixed_callings(), *filter(fit.could_calibrate, calibrated)][: fit.tries]
+        if not callings:
+            raise BadInput(f"{path} cannot be called as the arbiter recorded", "do not rely on this verdict")
+        first, *others = callings
+        return Setup(manifest_of(path), first, may_keep_state(path), model.declared.runtime, (*others,), fit.tries)
+
+
+def _set_up(suspect: Path | Endpoint, known: Known, must_run: bool) -> Setup:
+    is_file = isinstance(suspect, Path)
+    files = manifest_of(suspect) if isinstance(suspect, Path) else manifest_of_endpoint(suspect.address)
     try:
-        calling = OnnxSuspect(path, task, names).calling
-    except BadInput:
+        with open_suspect(suspect) as model:
+            fit = fit_suspect(model, known)
+            first, *others = [way.calling for way in fit.ways()]
+        restarts = isinstance(suspect, Path) and may_keep_state(suspect)
+    except (BadInput, Unavailable):
         if must_run:
             raise
-        calling = None
-    return Setup(files, calling, may_keep_state(path), runtime)
+        return Setup(files, None, False, "")
+    return Setup(files, first, restarts, model.declared.runtime[:200] if is_file else "endpoint", (*others,), fit.tries)
 
 
 class FrozenSuspect:
-    def __init__(self, path: Path, task: Classification, names: Names, setup: Setup | None = None) -> None:
-        """Without a setup, the model is set up as an arbiter would do it."""
-        if setup and manifest_of(path) != setup.files:
-            raise BadInput(f"{path} is not the model that was frozen", "use the files that the case names")
-        self.setup = setup or set_up(path, task, names)
-        self._suspect = OnnxSuspect(path, task, names, self.setup.calling)
+    """A model, called in the first of its setup's ways."""
+
+    def __init__(
+        self, suspect: Path | Endpoint | Model, task: Classification, names: Names, setup: Setup | None = None
+    ) -> None:
+        """Without a setup, a file is set up as for a mark with no calibration set."""
+        if setup and isinstance(suspect, Path) and manifest_of(suspect) != setup.files:
+            raise BadInput(f"{suspect} is not the model that was frozen", "use the files that the case names")
+        if setup is None:
+            assert not isinstance(suspect, Model)
+            setup = _set_up(suspect, Known(task, names), must_run=True)
+        self.setup, model = setup, suspect if isinstance(suspect, Model) else open_suspect(suspect)
+        self._way = Way(model, self.setup.callings[0], task, Classes(task.classes, names))
+
+    def called(self, calling: Calling) -> "FrozenSuspect":
+        other, way = copy.copy(self), self._way
+        other._way = Way(way.model, calling, way.task, way.classes)
+        return other
+
+    def each_way(self) -> dict[int, Respond]:
+        return {place: self.called(calling).respond for place, calling in enumerate(self.setup.callings)}
+
+    def require_running(self, decoy: Array) -> None:
+        self._way.labels(decoy[None])
 
     def respond(self, probe: Array) -> Response:
         # In a batch, or after other probes, a response could hang on where a claimant chose to cut the run.
         for _ in range(TRIES):
-            if self.setup.restarts:
-                self._suspect.restart()
-            with suppress(SuspectFailed):
-                (predicted,) = self._suspect.classify(probe[None])
+            with suppress(SuspectFailed, Unavailable):
+                if self.setup.restarts:
+                    self._way.model.restart()
+                (predicted,) = self._way.classify(probe[None])
                 return "none" if predicted is None else predicted
         return "failed"
 

@@ -1,44 +1,55 @@
-"""The files that make up an ONNX model, external data included."""
+"""The files that make up a model: an ONNX graph with its external data, or a Hugging Face folder."""
 
+import functools
 import hashlib
 import io
+import mmap
 import shutil
-from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path, PurePosixPath
-from typing import Any
 
+from modeldeed_marks import folders
+from modeldeed_marks.contents import not_onnx, require_downloaded, require_model_bytes
+from modeldeed_marks.folders import is_model_folder as is_model_folder
 from modeldeed_protocol.errors import BadInput
 from modeldeed_protocol.statements import Manifest, ModelFile
 
 MAIN_FILE = "model.onnx"
 """The graph's name in a manifest, so that renaming a file does not make it another model."""
 
-_EXPORT = "export the model with `torch.onnx.export`"
-_PICKLE_SUFFIXES = {".pt", ".pt2", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib"}
-_STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
-_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+MAX_GRAPH_BYTES = 2**31
 
 
-def require_file(path: Path) -> Path:
-    if not path.is_file():
-        raise BadInput(f"there is no file {path}", "give the path of an ONNX file")
-    if path.suffix.lower() in _PICKLE_SUFFIXES:
-        raise BadInput(f"{path} can run code when it is loaded, so it is never loaded", _EXPORT)
-    return path
-
-
-def not_onnx(path: Path, error: Exception) -> BadInput:
-    cause = str(error).rpartition("failed:")[2][:200] if path.stat().st_size else "it is empty"
-    return BadInput(f"{path} does not load as an ONNX model ({cause})", f"fetch it again, or {_EXPORT}")
+def files_of(path: Path) -> dict[str, Path]:
+    """A model's files by their manifest names, the graph or the configuration first."""
+    if is_model_folder(path):
+        return folders.files_in(path)
+    _require_graph(path)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        # External data goes by this key, so most graphs need no parsing.
+        names = _read_graph(path)[0] if content.find(b"location") >= 0 else []
+    return {MAIN_FILE: path, **{name: _external_file(path, name) for name in names}}
 
 
 def manifest_of(path: Path) -> Manifest:
-    return Manifest(tuple(describe(file, name) for name, file in _files_of(path).items()))
+    return Manifest(tuple(describe(file, name) for name, file in files_of(path).items()))
+
+
+def model_in(folder: Path) -> Path:
+    """The model in a folder that `copy_model` or `unpack` has filled."""
+    return folder / MAIN_FILE if (folder / MAIN_FILE).exists() else folder
 
 
 def is_self_contained(path: Path, manifest: Manifest) -> bool:
     """Whether any external data has the name that exporters give it. Other files may be somebody's secrets."""
-    return all(file.name in (f"{path.name}.data", f"{path.name}_data") for file in manifest.files[1:])
+    usual = (f"{path.name}.data", f"{path.name}_data")
+    return path.is_dir() or all(file.name in usual for file in manifest.files[1:])
+
+
+def is_of_model(stamped: Manifest, model: Manifest) -> bool:
+    """Whether a timestamp's files are this model's. That of a folder covers its model card too."""
+    by_name = {file.name: file for file in stamped.files}
+    return stamped == model or tuple(by_name[name] for name in folders.model_names([*by_name])) == model.files
 
 
 def manifest_of_anything(path: Path) -> Manifest:
@@ -49,7 +60,10 @@ def manifest_of_anything(path: Path) -> Manifest:
         if names:
             return Manifest(tuple(describe(files[name], name) for name in names))
     elif path.is_file():
-        return manifest_of(path) if path.suffix.lower() == ".onnx" else Manifest((describe(path, MAIN_FILE),))
+        if path.suffix.lower() != ".onnx":
+            return Manifest((describe(path, MAIN_FILE),))
+        _read_graph(_require_graph(path))
+        return manifest_of(path)
     raise BadInput(f"there is no file at or in {path}", "give a model's file or folder")
 
 
@@ -59,26 +73,26 @@ def describe(file: Path, name: str = "") -> ModelFile:
 
 
 def copy_model(path: Path, folder: Path) -> Path:
-    """Copy a model's files into a folder under their manifest names, and return the graph's new path."""
-    for name, file in _files_of(path).items():
+    """Copy a model's files into a folder under their manifest names, and return the copy's path."""
+    for name, file in files_of(path).items():
         shutil.copyfile(file, new_file(folder, name))
-    return folder / MAIN_FILE
+    return model_in(folder)
 
 
 def pack(path: Path) -> bytes:
     """A model's files end to end, in the order of its manifest."""
-    return b"".join(file.read_bytes() for file in _files_of(path).values())
+    return b"".join(file.read_bytes() for file in files_of(path).values())
 
 
 def unpack(content: bytes, manifest: Manifest, folder: Path) -> Path:
-    """Write out a model that another party packed, and return the graph's path."""
+    """Write out a model that another party packed, and return its path."""
     stream = io.BytesIO(content)
     try:
         for file in manifest.files:
             new_file(folder, file.name).write_bytes(stream.read(min(file.size, len(content))))
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise BadInput("the model's files have names that clash", "ask its sender for the model again") from error
-    return folder / MAIN_FILE
+    return model_in(folder)
 
 
 def new_file(folder: Path, name: str) -> Path:
@@ -89,52 +103,61 @@ def new_file(folder: Path, name: str) -> Path:
 
 def inside(folder: Path, name: str) -> Path:
     """The file that a model names, which must not lie outside the model's folder."""
-    relative = PurePosixPath(name)
-    is_plain = name.isprintable() and not relative.is_absolute() and not any(part[0] == "." for part in relative.parts)
-    if not is_plain or folder.resolve() not in (folder / name).resolve().parents:
+    if not _is_plain(name) or folder.resolve() not in (folder / name).resolve().parents:
         raise BadInput(
-            f"the model names a hidden file or one outside its own folder, {name!r}", "export it as one file"
+            f"the model names a hidden file or one outside its own folder, {name!r:.200}", "export it as one file"
         )
     return folder / name
 
 
 def may_keep_state(path: Path) -> bool:
     """Whether one call could affect the next: through a random generator, or an operator outside the standard."""
-    return any(
-        node.domain not in _STANDARD_DOMAINS
-        or node.op_type.startswith(_RANDOM_OPERATORS)
-        or (node.op_type == "Dropout" and len(node.input) > 2)
-        for node in _parts(_parse(path), "NodeProto")
-    )
+    return not path.is_dir() and _read_graph(path)[1]
 
 
-def _files_of(path: Path) -> dict[str, Path]:
-    tensors = _parts(_parse(path), "TensorProto")
-    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    external = {name: inside(path.parent, name) for name in sorted(names)}
-    for file in external.values():
-        if not file.is_file() or file == path.parent / MAIN_FILE:
-            raise BadInput(f"{path} keeps its weights in {file.name}, which is not usable", "put that file beside it")
-    return {MAIN_FILE: path, **external}
+def _is_plain(name: str) -> bool:
+    relative = PurePosixPath(name)
+    is_short = len(name.encode(errors="replace")) < 256
+    return is_short and name.isprintable() and not any(part[0] in "./" for part in relative.parts)
 
 
-def _parse(path: Path) -> Any:
-    # onnx takes about a second to import, and a plain `check` does not need it.
-    import onnx
+def _require_graph(path: Path) -> Path:
+    if path.is_dir():
+        graph = next(path.glob("*.onnx"), None)
+        raise BadInput(
+            f"{path} is a folder, and not a Hugging Face model with a config.json and safetensors",
+            f"give one model, such as {graph}" if graph else "give an ONNX file, or a folder from `save_pretrained`",
+        )
+    if not path.is_file():
+        raise BadInput(f"there is no file {path}", "give the path of an ONNX file or a Hugging Face folder")
+    require_model_bytes(path)
+    if path.stat().st_size >= MAX_GRAPH_BYTES:
+        raise BadInput(f"{path} is larger than an ONNX graph can be", "export it with its weights as external data")
+    return path
 
-    content = require_file(path).read_bytes()
-    try:
-        return onnx.ModelProto.FromString(content)
-    except Exception as error:
-        raise not_onnx(path, error) from error
+
+def _external_file(graph: Path, name: str) -> Path:
+    file = graph.parent / name
+    is_cached = _is_plain(name) and folders.is_in_cache(graph) and file.resolve().parent == graph.resolve().parent
+    if not is_cached:
+        inside(graph.parent, name)
+    if not file.is_file() or file == graph.parent / MAIN_FILE:
+        raise BadInput(f"{graph} keeps its weights in {file.name}, which is not usable", "put that file beside it")
+    require_downloaded(file)
+    return file
 
 
-def _parts(message: Any, kind: str) -> Iterator[Any]:
-    """Every protobuf message of a kind, however deep in subgraphs, functions and attributes."""
-    if message.DESCRIPTOR.name == kind:
-        yield message
-    if message.DESCRIPTOR.name != "TensorProto":
-        for field, value in message.ListFields():
-            if field.message_type:
-                for child in [value] if hasattr(value, "ListFields") else value:
-                    yield from _parts(child, kind)
+def _read_graph(path: Path) -> tuple[list[str], bool]:
+    return _read_once(path, path.resolve(), describe(path).sha256)
+
+
+@functools.lru_cache(maxsize=64)
+def _read_once(path: Path, resolved: Path, content: str) -> tuple[list[str], bool]:
+    from modeldeed_marks.sandbox import GRAPH_READER
+    from modeldeed_marks.sandbox.child import Child, Declined
+
+    with closing(Child(GRAPH_READER, [path], str(path))) as child:
+        try:
+            return child.ask(tuple[list[str], bool], "read", str(resolved))
+        except Declined as error:
+            raise not_onnx(path, str(error)) from error

@@ -1,21 +1,25 @@
 """Taking the suspect, and committing to how it will be run before any probe is opened."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import httpx
 
 from modeldeed import stored
-from modeldeed.arbiter.recording import claim_of, history_for, suspect_of
+from modeldeed.arbiter.asking import keep_endpoint, kept_endpoint
+from modeldeed.arbiter.recording import claim_of, history_for, suspect_folder
 from modeldeed.connection import RegistryMisbehaved
 from modeldeed.docket import LiveCase
+from modeldeed.exhibits import receive_calibration
 from modeldeed.keys import encrypt
-from modeldeed.status import Status
+from modeldeed.status import RECEIVE, Status
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.claims import admit
 from modeldeed_judge.consistency import place_of
 from modeldeed_judge.record import Claim, Plan
 from modeldeed_judge.suspect import set_up
-from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, new_file, unpack
+from modeldeed_marks.endpoints import Endpoint
+from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, model_in, new_file, unpack
 from modeldeed_marks.readings import READINGS
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
@@ -24,8 +28,12 @@ from modeldeed_protocol.steps import MAX_PERIOD_SECONDS, Dismiss, Freeze, Freeze
 from modeldeed_protocol.titles import History
 from modeldeed_registry import durable
 
+Exhibits = Sequence[stored.PathLike]
 
-def freeze(live: LiveCase, given: Path | None, release: str | None, period: int) -> Status:
+
+def freeze(
+    live: LiveCase, given: stored.PathLike | None, release: str | None, period: int, exhibits: Exhibits, go_on: bool
+) -> Status:
     if not 1 <= period <= MAX_PERIOD_SECONDS:
         raise BadInput("the time for each move must be between a second and a year", "try 14d")
     trusted = live.home.trusted.registry
@@ -48,14 +56,16 @@ def freeze(live: LiveCase, given: Path | None, release: str | None, period: int)
         )
     if release and not claim.respondent:
         raise BadInput("the claim names no respondent to attribute the suspect to", "hear it without --release")
-    folder = suspect_of(live).parent
+    if claim.needs_calibration and not (exhibits or go_on):
+        return _awaiting_calibration(live, "claimant")
+    # Real inputs go to an endpoint only where the claimant has signed for that.
+    shared = receive_calibration(live, exhibits if claim.needs_calibration else (), mark)
+    folder = suspect_folder(live)
     with durable.draft_folder(folder) as draft:
-        path = _obtain(live, claim, given, release, draft)
-        if manifest_of(path) != claim.suspect:
-            raise BadInput("this is not the suspect that the claim names", "ask the claimant where they found it")
-        setup = set_up(path, mark.statement.task, claim.holding.names)
-        if not folder.exists():
-            durable.publish(draft, folder)
+        setup = set_up(_obtain(live, claim, given, release, draft), mark, shared)
+        if folder.exists():
+            live.home.set_aside(folder)
+        durable.publish(draft, folder)
     is_trusted = mark.statement.registry in trusted
     threshold = threshold_for(registry_is_independent=is_trusted)
     plan = Plan(stored.new_salt(), setup, trusted, tuple(READINGS), release)
@@ -67,25 +77,48 @@ def freeze(live: LiveCase, given: Path | None, release: str | None, period: int)
     )
 
 
-def freeze_counter_claim(live: LiveCase, bench: Bench) -> Status:
-    counter = bench.defence.counter_claim
-    assert counter
-    setup = set_up(suspect_of(live), counter.statement.task, counter.holding.names, must_run=False)
+def freeze_counter_claim(live: LiveCase, bench: Bench, exhibits: Exhibits, go_on: bool) -> Status:
+    counter, plea, folder = bench.defence.counter_claim, bench.defence.plea, suspect_folder(live)
+    assert counter and plea
+    is_served = bench.record.claim.endpoint is not None
+    wants_calibration = plea.needs_calibration and not is_served
+    if wants_calibration and not (exhibits or go_on):
+        return _awaiting_calibration(live, "respondent")
+    shared = receive_calibration(live, exhibits if wants_calibration else (), counter)
+    setup = set_up(kept_endpoint(folder) if is_served else model_in(folder), counter, shared, must_run=False)
     threshold = bench.threshold(counter, bench.record.plan.trusted)
     live.take(FreezeCounterClaim, plan=live.keep(Plan(stored.new_salt(), setup)), threshold=threshold)
     return live.status(*bench.remarks, f"the respondent counter-claims, and needs {threshold} bits")
 
 
-def _obtain(live: LiveCase, claim: Claim, given: Path | None, release: str | None, folder: Path) -> Path:
+def _awaiting_calibration(live: LiveCase, party: str) -> Status:
+    note = f"the suspect is to be read with the {party}'s calibration set; if their file does not come, add --go-on"
+    return live.status(note, move=(party, RECEIVE[1]))
+
+
+def _obtain(
+    live: LiveCase, claim: Claim, given: stored.PathLike | None, release: str | None, folder: Path
+) -> Path | Endpoint:
     if release and not (release.startswith(("https://", "http://")) and len(release) <= MAX_TEXT_LENGTH):
         raise BadInput("a release is an http(s) address", f"give one of up to {MAX_TEXT_LENGTH} characters")
     if release and any(mark in release for mark in "@?"):
         raise BadInput(
             "the verdict makes the release's address public, and this one may hold a token",
-            "download the file yourself, and pass it as --suspect with the plain address as --release",
+            "pass the file, or an endpoint's full URL, as --suspect, with the plain address as --release",
         )
+    if claim.endpoint:
+        if release not in (None, claim.endpoint):
+            raise BadInput(f"the claim is about {claim.endpoint}, not {release}", "give that address as --release")
+        return keep_endpoint(given or release, claim.endpoint, folder)
+    path = _files(live, claim, given, release, folder)
+    if manifest_of(path) != claim.suspect:
+        raise BadInput("this is not the suspect that the claim names", "ask the claimant where they found it")
+    return path
+
+
+def _files(live: LiveCase, claim: Claim, given: stored.PathLike | None, release: str | None, folder: Path) -> Path:
     if given:
-        return copy_model(given, folder)
+        return copy_model(Path(given), folder)
     if release:
         return _download(release, claim, folder)
     if len(live.case.filing.enclosures) < 2:

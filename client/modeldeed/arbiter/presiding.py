@@ -8,7 +8,7 @@ from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
 from modeldeed.arbiter.recording import bench_for
 from modeldeed.connection import Connection
 from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
-from modeldeed.exhibits import receive_exhibit, received
+from modeldeed.exhibits import calibrated_for_other, receive_exhibit, received
 from modeldeed.home import Home
 from modeldeed.keys import Keys
 from modeldeed.registries import connect_served
@@ -35,6 +35,8 @@ from modeldeed_protocol.steps import (
 from modeldeed_registry import durable
 
 DEFAULT_PERIOD = 14 * 86_400
+
+_SIDES = (Party.CLAIMANT, Party.RESPONDENT)
 
 
 def enrol(registry: Connection) -> None:
@@ -63,25 +65,25 @@ def hear(
     """Take the arbiter's next step, whichever it is. Run it again whenever the move is yours.
 
     At the first hearing: `release` is the URL of the respondent's own release, which attributes the suspect to them;
-    `suspect` is its file, if it was not relayed or you fetched it yourself; `period` is the seconds for each move.
-    `exhibits` are the files in which the two sides send their sealed models; after the deadline, `go_on` does
-    without one that has not come.
+    `suspect` is its file or folder, if it was not relayed or you fetched it yourself, or its endpoint's URL or
+    description; `period` is the seconds for each move. `exhibits` are the files in which a side sends its calibration
+    set or its sealed model. `go_on` does without one that has not come: a sealed model, only after the deadline.
     """
     with working_on(home, case, Party.ARBITER) as live:
         if suspect or release:
             live.require_stage(Stage.OPENED)
         if exhibits:
-            live.require_stage(Stage.SEALS_CALLED)
+            live.require_stage(Stage.SEALS_CALLED, Stage.OPENED, Stage.BEFORE_ARBITER)
         stage, deadline = live.case.stage, live.case.deadline
         is_late = deadline is not None and live.registry.now() >= deadline
         if stage is Stage.OPENED:
-            return freeze(live, Path(suspect) if suspect else None, release, period)
+            return freeze(live, suspect, release, period, exhibits, go_on)
         if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late and go_on)):
             return live.status(f"still waiting for the sealed model of the {' and the '.join(missing)}")
         if stage in AWAITED and is_late:
             live.take(Default)
         if live.case.stage is Stage.BEFORE_ARBITER:
-            return _proceed(live, bench_for(live))
+            return _proceed(live, bench_for(live), exhibits, go_on)
         return _hand_over_invitation(live) if stage is Stage.SERVED else live.status()
 
 
@@ -113,7 +115,7 @@ def dismiss(case: str, reason: str, *, home: Home | None = None) -> Status:
         return live.status()
 
 
-def _proceed(live: LiveCase, bench: Bench) -> Status:
+def _proceed(live: LiveCase, bench: Bench, exhibits: Sequence[stored.PathLike], go_on: bool) -> Status:
     ruling = bench.ruling
     if isinstance(ruling, Decision):
         summary = f"the verdict will be {ruling.outcome}: {GROUNDS[ruling.ground]}"
@@ -121,7 +123,7 @@ def _proceed(live: LiveCase, bench: Bench) -> Status:
     if ruling is Serve:
         return _serve(live, bench)
     if ruling is FreezeCounterClaim:
-        return freeze_counter_claim(live, bench)
+        return freeze_counter_claim(live, bench, exhibits, go_on)
     live.take(ruling)
     said = {
         AskClaimant: "the claimant's run is not yet long enough, so you have asked for more",
@@ -145,6 +147,7 @@ def _serve(live: LiveCase, bench: Bench) -> Status:
         class_names=claim.holding.names,
         bits=hearing.bits or 0,
         threshold=hearing.threshold,
+        endpoint=claim.endpoint,
     )
     keys = Keys(invitation.keys)
     live.take(
@@ -165,17 +168,18 @@ def _hand_over_invitation(live: LiveCase, *notes: str) -> Status:
 
 def _examine(live: LiveCase, exhibits: Sequence[stored.PathLike], do_without: bool) -> list[Party]:
     """Take in exhibits, and freeze both once they are here or the time is up. Returns who is still awaited."""
-    if exhibits:
+    marks = {}
+    if exhibits or do_without or all(received(live, party) for party in _SIDES):
         bench = bench_for(live)
         assert bench.defence.counter_claim
-        for path in exhibits:
-            receive_exhibit(
-                live, Path(path), {Party.CLAIMANT: bench.mark, Party.RESPONDENT: bench.defence.counter_claim}
-            )
-    sides = {party: received(live, party) for party in (Party.CLAIMANT, Party.RESPONDENT)}
+        marks = {Party.CLAIMANT: bench.mark, Party.RESPONDENT: bench.defence.counter_claim}
+    for path in exhibits:
+        receive_exhibit(live, Path(path), marks)
+    sides = {party: received(live, party) for party in _SIDES}
     missing = [party for party, exhibit in sides.items() if exhibit is None]
     if missing and not do_without:
         return missing
-    examination = Examination(stored.new_salt(), *sides.values())
+    calibrated = (exhibit and calibrated_for_other(live, party, exhibit, marks) for party, exhibit in sides.items())
+    examination = Examination(stored.new_salt(), *calibrated)
     live.take(Examine, examination=live.keep(examination), complete=not missing)
     return []

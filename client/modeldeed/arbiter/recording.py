@@ -1,20 +1,21 @@
 """Gathering a case's record from the relay and the arbiter's own folder, and running its models."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from modeldeed.arbiter.asking import AskedEndpoint
 from modeldeed.docket import LiveCase
-from modeldeed.exhibits import sealed_model_folder
+from modeldeed.exhibits import sealed_model
 from modeldeed.registries import histories
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.claims import Admitted
-from modeldeed_judge.hearing import Respond
+from modeldeed_judge.hearing import Respond, opened_inputs
 from modeldeed_judge.pleas import ROW_DIGEST_BYTES, open_plea, row_digest
 from modeldeed_judge.record import Claim, Examination, Holding, Openings, Plan, Record, Response, Setup, Trial
 from modeldeed_judge.suspect import FrozenSuspect
-from modeldeed_marks.files import MAIN_FILE
+from modeldeed_marks.files import model_in
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import Digest, Key, decode, digest
@@ -34,8 +35,8 @@ _SEALED_MODEL_OF = {
 }
 
 
-def suspect_of(live: LiveCase) -> Path:
-    return live.folder / "suspect" / MAIN_FILE
+def suspect_folder(live: LiveCase) -> Path:
+    return live.folder / "suspect"
 
 
 def claim_of(live: LiveCase) -> Claim:
@@ -46,7 +47,7 @@ def claim_of(live: LiveCase) -> Claim:
 
 
 def bench_for(live: LiveCase) -> Bench:
-    """Every probe is put to its model afresh, so nothing that an earlier hearing saw can be carried into this one."""
+    """Every probe is put to a file afresh, so nothing that an earlier hearing saw can be carried into this one."""
     case, claim = live.case, claim_of(live)
     freeze, answer = case.first(Freeze), case.first(Answer)
     counter_freeze, examine = case.first(FreezeCounterClaim), case.first(Examine)
@@ -66,11 +67,17 @@ def bench_for(live: LiveCase) -> Bench:
         examination=live.kept(examine.examination, Examination) if examine else None,
     )
 
-    def responder(trial: Trial, mark: Admitted, setup: Setup) -> Respond:
-        party = _SEALED_MODEL_OF.get(trial)
-        path = sealed_model_folder(live, party) / MAIN_FILE if party else suspect_of(live)
-        respond = _timed(FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).respond)
-        return _beyond(_training_rows(live, plea), respond) if trial is Trial.CLAIM_BEYOND_DATA else respond
+    def responder(trial: Trial, mark: Admitted, setup: Setup) -> Mapping[int, Respond]:
+        party, folder = _SEALED_MODEL_OF.get(trial), suspect_folder(live)
+        if claim.endpoint and not party:
+            parts = record.counter_openings if trial is Trial.COUNTER_CLAIM else record.openings
+            ways = AskedEndpoint(live, folder, mark, setup, opened_inputs(mark.drawn, parts)).each_way()
+        else:
+            path = sealed_model(live, party) if party else model_in(folder)
+            ways = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).each_way()
+        deadline = time.monotonic() + TRIAL_SECONDS
+        rows = _training_rows(live, plea) if trial is Trial.CLAIM_BEYOND_DATA else set()
+        return {way: _beyond(rows, _timed(respond, deadline)) for way, respond in ways.items()}
 
     return Bench(record, case, responder)
 
@@ -116,14 +123,13 @@ def _training_rows(live: LiveCase, plea: bytes | None) -> set[bytes]:
     return {rows[start : start + ROW_DIGEST_BYTES] for start in range(0, len(rows), ROW_DIGEST_BYTES)}
 
 
-def _timed(respond: Respond) -> Respond:
-    deadline = time.monotonic() + TRIAL_SECONDS
+def _timed(respond: Respond, deadline: float) -> Respond:
     return lambda probe: respond(probe) if time.monotonic() < deadline else "failed"
 
 
 def _beyond(rows: set[bytes], respond: Respond) -> Respond:
     def respond_unless_taught(probe: Array) -> Response:
         response = respond(probe)
-        return "trained on" if isinstance(response, int) and row_digest(probe, response) in rows else response
+        return "trained on" if rows and isinstance(response, int) and row_digest(probe, response) in rows else response
 
     return respond_unless_taught

@@ -30,14 +30,15 @@ def dispute() -> None:
 
 @dispute.command("open")
 @click.argument("name")
-@click.argument("suspect", type=PATH)
+@click.argument("suspect")
 @click.option("--arbiter", required=True, metavar="KEY", help="An arbiter whom the registry lists.")
 @click.option("--respondent", help="Whom the arbiter should serve, if the mark is found.")
 @click.option("--signed-release", type=PATH, help="The respondent's timestamp of SUSPECT, which attributes it to them.")
 @click.option("--agreement", type=PATH, help="The respondent's consent to an arbiter who is not listed.")
+@click.option("--calibrate", is_flag=True, help="Have the arbiter put your calibration set to an endpoint.")
 @json_option
-def open_case(name: str, suspect: Path, as_json: bool, **options: Any) -> None:
-    """Claim that the ONNX file SUSPECT depends on your mark NAME."""
+def open_case(name: str, suspect: str, as_json: bool, **options: Any) -> None:
+    """Claim that SUSPECT, an ONNX file, a Hugging Face folder or an endpoint, depends on your mark NAME."""
     _show(modeldeed.dispute.open(name, suspect, **options), as_json)
 
 
@@ -75,7 +76,7 @@ def answer(case: str, as_json: bool, **options: Any) -> None:
 @share_option
 @json_option
 def exhibit(case: str, output: Path | None, share: bool, as_json: bool) -> None:
-    """Write your sealed model, encrypted to the arbiter, for you to send them."""
+    """Write your sealed model or calibration set, encrypted to the arbiter, for you to send them."""
     _show(_with_consent(lambda share: modeldeed.dispute.exhibit(case, output=output, share=share), share), as_json)
 
 
@@ -155,14 +156,12 @@ def _seconds(context: click.Context, option: click.Parameter, text: str) -> int:
 @arbiter.command()
 @click.argument("case")
 @click.option(
-    "--release", metavar="URL", help="The respondent's own release of the suspect, which attributes it to them."
+    "--release", metavar="URL", help="The respondent's own release or endpoint, which attributes the suspect."
 )
-@click.option("--suspect", type=PATH, help="The suspect's file, if it was not relayed or you fetched it yourself.")
+@click.option("--suspect", help="The suspect's files, if they were not relayed; or its endpoint's URL or description.")
 @click.option("--period", default="14d", show_default=True, callback=_seconds, help="The parties' time for each move.")
-@click.option(
-    "--exhibit", "exhibits", type=PATH, multiple=True, help="A side's sealed model, once you have called for it."
-)
-@click.option("--go-on", is_flag=True, help="After the deadline, do without a sealed model that has not come.")
+@click.option("--exhibit", "exhibits", type=PATH, multiple=True, help="A side's calibration set or sealed model.")
+@click.option("--go-on", is_flag=True, help="Do without a calibration set or, after the deadline, a sealed model.")
 @json_option
 def hear(case: str, as_json: bool, **options: Any) -> None:
     """Take your next step in CASE, whichever it is. The first one freezes the suspect."""
@@ -194,7 +193,7 @@ def _with_consent(attempt: Callable[[bool], T], share: bool) -> T:
     try:
         return attempt(share)
     except modeldeed.dispute.ConsentNeeded as question:
-        if not (can_ask() and click.confirm(f"{question.cause.capitalize()}. Go on?", err=True)):
+        if not (can_ask() and click.confirm(f"{question.cause[:1].upper()}{question.cause[1:]}. Go on?", err=True)):
             raise
     return attempt(True)
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from modeldeed import stored
 from modeldeed.docket import LiveCase
+from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_marks.files import MAIN_FILE, copy_model
+from modeldeed_marks.files import copy_model, model_in
 from modeldeed_protocol.encoding import Id, Message
 from modeldeed_protocol.errors import NotFound
 from modeldeed_registry import durable
@@ -18,14 +19,27 @@ class Brief(Message, frozen=True, tag="modeldeed/brief/v1"):
     name: str
     has_opponent: bool
     """Whether another side may get the case file, and with it the probes."""
+    needs_calibration: bool = False
+    endpoint: str | None = None
+    """The suspect's address, if the arbiter will send the probes there."""
 
 
-def keep_brief(case_folder: Path, mark: StoredMark, suspect: Path | None, *, has_opponent: bool) -> None:
+def keep_brief(
+    case_folder: Path,
+    mark: StoredMark,
+    suspect: Path | None,
+    *,
+    has_opponent: bool,
+    needs_calibration: bool,
+    endpoint: str | None,
+) -> None:
     folder = case_folder / BRIEF
     with durable.draft_folder(folder) as draft:
         if suspect:
             copy_model(suspect, draft / "suspect")
-        stored.write(draft / "brief.json", Brief(mark.statement.mark, mark.name, has_opponent))
+        stored.write(
+            draft / "brief.json", Brief(mark.statement.mark, mark.name, has_opponent, needs_calibration, endpoint)
+        )
         if folder.exists():
             mark.home.set_aside(folder)
         durable.publish(draft, folder)
@@ -41,6 +55,14 @@ def brief_of(live: LiveCase) -> tuple[Brief, StoredMark]:
     return brief, mark
 
 
+def status_after(live: LiveCase, needs_calibration: bool, *notes: str) -> Status:
+    """After a claim or a counter-claim, which may have promised the arbiter a calibration set."""
+    if not needs_calibration:
+        return live.status(*notes)
+    why = "the arbiter needs your calibration set to work out how to call and read the suspect"
+    return live.status(*notes, why, move=(str(live.role), "dispute exhibit {}"))
+
+
 def kept_suspect(case_folder: Path) -> Path | None:
-    path = case_folder / BRIEF / "suspect" / MAIN_FILE
+    path = model_in(case_folder / BRIEF / "suspect")
     return path if path.exists() else None

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from modeldeed import stored
-from modeldeed.checking import finding_for
 from modeldeed.connection import Connection
-from modeldeed.dispute.brief import keep_brief
+from modeldeed.dispute.brief import keep_brief, status_after
+from modeldeed.dispute.rehearsing import rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
 from modeldeed.holding import credentials_of, holder_keys, holding_of, read_stamp, require_title
 from modeldeed.home import Home, checked_key
@@ -16,12 +16,13 @@ from modeldeed.registries import connect_served
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.consistency import logged_case
-from modeldeed_judge.record import Claim
-from modeldeed_judge.suspect import FrozenSuspect
-from modeldeed_marks.files import is_self_contained, manifest_of, pack
+from modeldeed_judge.record import Claim, manifest_of_endpoint
+from modeldeed_marks.endpoints import Endpoint, is_endpoint
+from modeldeed_marks.files import is_of_model, is_self_contained, manifest_of, pack
 from modeldeed_protocol.cases import UNDER_WAY, Party
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, Key, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.evidence import Run
 from modeldeed_protocol.steps import Open, Withdraw
 
 CLAIM = "claim.json"
@@ -35,36 +36,61 @@ def open(
     respondent: str | None = None,
     signed_release: stored.PathLike | None = None,
     agreement: stored.PathLike | None = None,
+    calibrate: bool = False,
     home: Home | None = None,
 ) -> Status:
-    """Claim that the ONNX file `suspect` depends on the mark `name`.
+    """Claim that `suspect`, an ONNX file, a Hugging Face folder or an endpoint's URL, depends on the mark `name`.
 
     `respondent` says whom to serve. `signed_release` is their timestamp of the suspect, which attributes it to them.
-    The registry must list the arbiter, unless the respondent has signed an `agreement`.
+    The registry must list the arbiter, unless the respondent has signed an `agreement`. `calibrate` has the arbiter
+    put your calibration set to the suspect; for a file, that is arranged whenever it is needed.
     """
-    mark, arbiter, path = Vault(home).open(name), checked_key(arbiter), Path(suspect)
+    mark, arbiter = Vault(home).open(name), checked_key(arbiter)
     if respondent is not None and not (0 < len(respondent) <= MAX_TEXT_LENGTH and respondent.isprintable()):
         raise BadInput("the respondent's name is not usable", f"give 1 to {MAX_TEXT_LENGTH} printable characters")
-    holding, manifest = holding_of(mark), manifest_of(path)
+    if calibrate and not mark.statement.calibration:
+        raise BadInput(f"the mark {name!r} has no calibration set", "open the case without --calibrate")
+    endpoint, path = (_address_of(suspect), None) if is_endpoint(suspect) else (None, Path(suspect))
+    holding, manifest = holding_of(mark), manifest_of(path) if path else manifest_of_endpoint(endpoint or "")
     release = read_stamp(signed_release) if signed_release else None
-    if release and release.manifest != manifest:
-        raise BadInput(f"{signed_release} is for other files than {path}", "give the files that it was made for")
+    if release and not is_of_model(release.manifest, manifest):
+        raise BadInput(
+            f"{signed_release} is for other files than {path or endpoint}", "give the files that it was made for"
+        )
     agreed = stored.read_given(agreement, Letter, "a file from `modeldeed dispute agree`").signed if agreement else None
     signers = [signed.signer for signed in (release.timestamp.signed if release else None, agreed) if signed]
     respondent = respondent or next(iter(signers), None)
-    claim = Claim(stored.new_salt(), holding, manifest, credentials_of(mark.home), respondent, release)
-    finding = finding_for(mark, FrozenSuspect(path, mark.statement.task, mark.class_names).classify)
-    notes = [] if finding.reaches_threshold else [f"your own check says {finding}, so expect not to be upheld"]
+    notes = ["the endpoint was not tested, since that would expose more probes; `modeldeed check` does so"]
+    if path:
+        rehearsal = rehearse(mark, path, mark.threshold, may_calibrate=True)
+        calibrate, notes = calibrate or rehearsal.needs_calibration, _warnings(mark, rehearsal.trial.run)
+    credentials = credentials_of(mark.home)
+    claim = Claim(stored.new_salt(), holding, manifest, credentials, respondent, release, None, calibrate, endpoint)
     with connect_served(mark.home, "a case") as registry:
-        relays = is_self_contained(path, manifest)
+        relays = path is not None and is_self_contained(path, manifest)
         return file_claim(registry, mark, claim, path, arbiter, relays, notes, agreement=agreed)
+
+
+def _address_of(suspect: Any) -> str:
+    """Without a login or a query. How to reach it is for the arbiter to find out, on their own account."""
+    address = (suspect if isinstance(suspect, Endpoint) else Endpoint(suspect)).address
+    if len(address) > MAX_TEXT_LENGTH:
+        raise BadInput(f"the endpoint's address has {len(address)} characters", f"give at most {MAX_TEXT_LENGTH}")
+    return address
+
+
+def _warnings(mark: StoredMark, run: Run) -> list[str]:
+    if not mark.statement.is_drawn:
+        return ["you chose this mark's labels, so expect not to be upheld"]
+    found = f"your own check finds {run.peak.whole_bits} bits, of {mark.threshold} needed"
+    return [] if run.peak.reaches(mark.threshold) else [f"{found}, so expect not to be upheld"]
 
 
 def file_claim(
     registry: Connection,
     mark: StoredMark,
     claim: Claim,
-    suspect: Path,
+    suspect: Path | None,
     arbiter: Key,
     relays: bool,
     notes: list[str],
@@ -82,9 +108,9 @@ def file_claim(
             registry.publish(handover)
     require_title(mark, registry)
     plaintexts = [content]
-    if relays and fits_the_relay(len(content), sum(file.size for file in claim.suspect.files)):
+    if suspect and relays and fits_the_relay(len(content), sum(file.size for file in claim.suspect.files)):
         plaintexts.append(pack(suspect))
-    else:
+    elif suspect:
         files = ", ".join([suspect.name, *(file.name for file in claim.suspect.files[1:])])
         notes = [*notes, f"the suspect was not relayed; look over {files}, and give it to the arbiter for --suspect"]
     to = arbiters_encryption_key(registry, arbiter)
@@ -92,10 +118,18 @@ def file_claim(
     enclose = [(plaintext, to) for plaintext in plaintexts]
     posting = posting_for(registry, keys, Open, case, None, enclose, claim=digest(content), **fields)
     folder = case_folder(mark.home, case, posting.step.digest, Party.CLAIMANT)
-    keep_brief(folder, mark, suspect, has_opponent=claim.respondent is not None)
+    keep_brief(
+        folder,
+        mark,
+        suspect,
+        has_opponent=claim.respondent is not None,
+        needs_calibration=claim.needs_calibration,
+        endpoint=claim.endpoint,
+    )
     stored.write(folder / CLAIM, claim)
     logged = [registry.submit("/v1/steps", posting.step, posting)]
-    return LiveCase(registry, keys, Party.CLAIMANT, logged, logged_case(logged, registry.key)).status(*notes)
+    live = LiveCase(registry, keys, Party.CLAIMANT, logged, logged_case(logged, registry.key))
+    return status_after(live, claim.needs_calibration, *notes)
 
 
 def withdraw(case: str, *, home: Home | None = None) -> Status:

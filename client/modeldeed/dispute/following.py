@@ -66,7 +66,7 @@ def rehear(case: stored.PathLike, *, arbiter: str | None = None, home: Home | No
             kept_suspect(live.folder),
             stored.read(live.folder / CLAIM, Claim),
         )
-        assert contest and suspect
+        assert contest
         was_relayed, again = len(live.case.filing.enclosures) > 1, structs.replace(claim, admission=_admission(live))
         fields = {"rehears": live.case.id, "first_claim": live.case.filing.claim}
         return file_claim(live.registry, brief_of(live)[1], again, suspect, contest.arbiter, was_relayed, [], **fields)

@@ -1,25 +1,28 @@
 """The respondent's side: reading the summons, and answering it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from modeldeed import stored
 from modeldeed.datafiles import read_data
-from modeldeed.dispute.brief import keep_brief
+from modeldeed.dispute.brief import keep_brief, status_after
+from modeldeed.dispute.rehearsing import rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, fits_the_relay, working_on
 from modeldeed.holding import credentials_of, holder_keys, holding_of, read_grant, read_stamp, rotations_to
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
 from modeldeed.status import Status
-from modeldeed.vault import Vault
+from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.pleas import row_digest
 from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Summons
-from modeldeed_marks.files import manifest_of
-from modeldeed_marks.suspects.responses import Classes
+from modeldeed_marks.files import MAIN_FILE, is_of_model, manifest_of
+from modeldeed_marks.suspects.responses import Classes, SuspectFailed
 from modeldeed_protocol.cases import Party, Stage
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.statements import Manifest, ModelFile
 from modeldeed_protocol.steps import Agreement, Answer, Serve
 
 
@@ -64,9 +67,10 @@ def answer(
         if suspect and manifest_of(Path(suspect)) != summons.suspect:
             raise BadInput(f"{suspect} is not the suspect of this case", "`dispute status` gives its digest")
         stamp = read_stamp(timestamp) if timestamp else None
-        if stamp and stamp.manifest != summons.suspect:
+        if stamp and not is_of_model(stamp.manifest, summons.suspect):
             raise BadInput(f"{timestamp} is of other files than the suspect", "`dispute status` gives its digest")
         rows = _row_digests(Path(training_data), summons) if training_data else None
+        needs_calibration = bool(mark and suspect and _needs_calibration(mark, Path(suspect)))
         plea = Plea(
             salt=stored.new_salt(),
             filing=live.case.moves[0].digest,
@@ -80,6 +84,7 @@ def answer(
             licence=read_grant(licence, home, keys.public) if licence else None,
             training_data=digest(rows) if rows else None,
             counter_claim=holding_of(mark) if mark else None,
+            needs_calibration=needs_calibration,
         )
         plaintexts = [encode(keys.sign(plea)), *([rows] if rows else [])]
         if not fits_the_relay(*map(len, plaintexts)):
@@ -87,10 +92,17 @@ def answer(
                 f"{training_data} has too many rows to relay", "give the part that came from outside sources"
             )
         if mark:
-            keep_brief(live.folder, mark, Path(suspect) if suspect else None, has_opponent=True)
+            keep_brief(
+                live.folder,
+                mark,
+                Path(suspect) if suspect else None,
+                has_opponent=True,
+                needs_calibration=needs_calibration,
+                endpoint=summons.endpoint,
+            )
         to = arbiters_encryption_key(live.registry, live.case.arbiter)
         live.take(Answer, [(plaintext, to) for plaintext in plaintexts], plea=digest(plaintexts[0]))
-        return live.status()
+        return status_after(live, needs_calibration)
 
 
 def agree(*, arbiter: str, claimant: str, output: stored.PathLike, home: Home | None = None) -> Path:
@@ -105,13 +117,31 @@ def summons_notes(live: LiveCase) -> list[str]:
         return []
     summons = _summons(live)
     source = f", fetched from {summons.fetched_from}" if summons.fetched_from else ""
+    what = (
+        f"is {summons.endpoint}"
+        if summons.endpoint
+        else f"has the SHA-256 {_main_file(summons.suspect).sha256}{source}"
+    )
     return [
         f"the key {live.case.claimant}, calling itself {summons.claimant_name!r}, claims that a model of"
         f" {summons.respondent!r} depends on its mark {summons.serial}",
-        f"the suspect has the SHA-256 {summons.suspect.files[0].sha256}{source}",
+        f"the suspect {what}",
         f"the arbiter {live.case.arbiter} found {summons.bits} bits of evidence, where {summons.threshold} are needed",
         "`modeldeed dispute answer --help` lists your answers; you answer once, and silence admits nothing",
     ]
+
+
+def _needs_calibration(mark: StoredMark, suspect: Path) -> bool:
+    if mark.statement.calibration:
+        # A suspect that does not run for this mark is for the arbiter to find.
+        with suppress(SuspectFailed):
+            return rehearse(mark, suspect, mark.threshold, may_calibrate=True).needs_calibration
+    return False
+
+
+def _main_file(suspect: Manifest) -> ModelFile:
+    """The graph, or a folder's largest weights, since many models share a configuration."""
+    return suspect.files[0] if suspect.files[0].name == MAIN_FILE else max(suspect.files, key=lambda file: file.size)
 
 
 def _require_known_arbiter(live: LiveCase) -> None:

@@ -5,25 +5,27 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from modeldeed import stored
-from modeldeed.dispute.brief import brief_of, kept_suspect
+from modeldeed.dispute.brief import Brief, brief_of, kept_suspect
+from modeldeed.dispute.rehearsing import rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, working_on
-from modeldeed.exhibits import write_exhibit
+from modeldeed.exhibits import write_calibration, write_exhibit
 from modeldeed.holding import holding_of
 from modeldeed.home import Home
-from modeldeed.runs import best_run, fresh_run
+from modeldeed.knowing import known_of
+from modeldeed.runs import ENDPOINT_SHARE, fresh_run
 from modeldeed.spending import Span, cases_left
 from modeldeed.status import RECEIVE, SHORT_ID, Status
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.hearing import MAX_RUN
 from modeldeed_judge.record import PublishedRun
-from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of
+from modeldeed_marks.suspects.fitting import likely_tries
 from modeldeed_protocol.cases import MAX_PARTS, Party, Stage
 from modeldeed_protocol.encoding import Count, Message, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
 from modeldeed_protocol.statements import Manifest
-from modeldeed_protocol.steps import Answer, Freeze, FreezeCounterClaim, Reveal
+from modeldeed_protocol.steps import Answer, Freeze, FreezeCounterClaim, Open, Reveal
 from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES
 
 SHORT_RUN = 32
@@ -72,14 +74,13 @@ def reveal(
             )
         freeze = live.case.first(Freeze) if is_claimant else live.case.first(FreezeCounterClaim)
         assert freeze
-        run, start, stop = _next_part(live, mark, suspect, freeze.threshold)
+        run, start, stop = _next_part(live, mark, brief, freeze.threshold)
         audience = (
             "everyone" if target else "the arbiter and perhaps the other side" if brief.has_opponent else "the arbiter"
         )
-        first = run.cuts[0] if target else start
-        _spend(
-            mark, Span(run.layer, first, stop, "exposed" if target or brief.has_opponent else "shown"), audience, share
-        )
+        audience += f", and through the arbiter {brief.endpoint}," if brief.endpoint else ""
+        first, is_exposed = run.cuts[0] if target else start, target or brief.has_opponent or brief.endpoint
+        _spend(mark, Span(run.layer, first, stop, "exposed" if is_exposed else "shown"), audience, share)
         stored.write(live.folder / "run.json", run)
         opening = encode(mark.layer(run.layer).opening(run.layer, start, stop))
         last = stop == run.limit or len(run.cuts) > MAX_PARTS
@@ -88,7 +89,7 @@ def reveal(
         if target and suspect:
             _write_published(mark, manifest_of(suspect), run.layer, first, stop, target)
         left = cases_left(mark.spent(), mark.statement, freeze.threshold)
-        note = f"opened {stop - start} probes to {audience}; the mark can carry about {left} more cases"
+        note = f"opened {stop - start} probes to {audience.rstrip(',')}; the mark can carry about {left} more cases"
         return live.status(note, file=str(target) if target else None)
 
 
@@ -98,26 +99,32 @@ def publish(
     """Write a run with which anyone can test `suspect`, with no case. Returns how many probes that exposes."""
     mark, path, target = Vault(home).open(name), Path(suspect), stored.destination(output, suspect)
     holding_of(mark)
-    model = FrozenSuspect(path, mark.statement.task, mark.class_names)
     # Readers who do not trust the registry need the higher threshold.
-    trial = best_run(mark, model.classify, UNTRUSTED_THRESHOLD)
+    trial = rehearse(mark, path, UNTRUSTED_THRESHOLD, may_calibrate=False).trial
     if not (mark.statement.is_drawn and trial.run.peak.reaches(mark.threshold)):
         raise Refused(
             f"no run of {name!r} reaches {mark.threshold} bits in {path}", "publishing would only expose probes"
         )
     stop = trial.start + trial.run.peak.opened
     _spend(mark, Span(trial.layer, trial.start, stop, "exposed"), "everyone", share)
-    _write_published(mark, model.setup.files, trial.layer, trial.start, stop, target)
+    _write_published(mark, manifest_of(path), trial.layer, trial.start, stop, target)
     return stop - trial.start
 
 
 def exhibit(
     case: stored.PathLike, *, output: stored.PathLike | None = None, share: bool = False, home: Home | None = None
 ) -> Status:
-    """Write your sealed model and calibration set, encrypted to the arbiter, as a file for you to send them."""
+    """Write your sealed model and calibration set, encrypted to the arbiter, as a file for you to send them.
+
+    Before the suspect is frozen for your mark, the file holds the calibration set alone.
+    """
     with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
+        path = stored.destination(output or f"{live.case.id[:SHORT_ID]}-{live.role}.exhibit")
+        last_step = Open if live.role is Party.CLAIMANT else Answer
+        if isinstance(live.case.moves[-1].step, last_step) and brief_of(live)[0].needs_calibration:
+            return _hand_over_calibration(live, path, share)
         live.require_stage(Stage.SEALS_CALLED)
-        mark, path = brief_of(live)[1], stored.destination(output or f"{live.case.id[:SHORT_ID]}-{live.role}.exhibit")
+        mark = brief_of(live)[1]
         if not share:
             real_inputs = ", and your calibration set of real inputs" if mark.record.calibration else ""
             raise ConsentNeeded(f"this would give the arbiter your sealed model{real_inputs}")
@@ -125,9 +132,27 @@ def exhibit(
         return live.status("send this file to the arbiter before the deadline", move=RECEIVE, file=str(path))
 
 
-def _next_part(live: LiveCase, mark: StoredMark, suspect: Path | None, threshold: int) -> tuple[ChosenRun, int, int]:
+def _hand_over_calibration(live: LiveCase, path: Path, share: bool) -> Status:
+    brief, mark = brief_of(live)
+    if not share:
+        known = known_of(mark)
+        assert known.calibration
+        count = len(known.calibration()[1])
+        queries = f", who would send them to {brief.endpoint} in up to about {count * likely_tries(known) // 2} queries"
+        raise ConsentNeeded(
+            f"this would give {count} of your real inputs to the arbiter{queries if brief.endpoint else ''}"
+        )
+    write_calibration(live, mark, path)
+    return live.status("send this file to the arbiter", move=RECEIVE, file=str(path))
+
+
+def _next_part(live: LiveCase, mark: StoredMark, brief: Brief, threshold: int) -> tuple[ChosenRun, int, int]:
     parts = len(live.case.reveals(live.role))
-    run = stored.read(live.folder / "run.json", ChosenRun) if parts else _rehearse(mark, suspect, threshold)
+    run = (
+        stored.read(live.folder / "run.json", ChosenRun)
+        if parts
+        else _choose(mark, brief, kept_suspect(live.folder), threshold)
+    )
     start = run.cuts[parts]
     # Base64 and the proof take less than as much again as the probe itself, plus a kilobyte or two.
     room = max(1, MAX_ENCLOSURE_BYTES // (2 * mark.layer(run.layer).probes.inputs[0].nbytes + 2048))
@@ -138,15 +163,15 @@ def _next_part(live: LiveCase, mark: StoredMark, suspect: Path | None, threshold
     return replace(run, cuts=(*run.cuts[: parts + 1], stop)), start, stop
 
 
-def _rehearse(mark: StoredMark, suspect: Path | None, threshold: int) -> ChosenRun:
-    """Run the suspect as the arbiter will, to learn which run gets there and how short it can be."""
+def _choose(mark: StoredMark, brief: Brief, suspect: Path | None, threshold: int) -> ChosenRun:
     statement = mark.statement
     layer, length, factor = 0, SHORT_RUN, 1
     if statement.is_drawn and not suspect:
-        length, factor = fewest_probes(statement.layers[0].outcomes, threshold, statement.size), 2 * LIMIT_FACTOR
+        length = fewest_probes(statement.layers[0].outcomes, threshold, statement.size, likely_tries(known_of(mark)))
+        factor = max(statement.layers[0].size // ENDPOINT_SHARE // length, 2) if brief.endpoint else 2 * LIMIT_FACTOR
     start = fresh_run(mark, layer, length * factor).start
     if statement.is_drawn and suspect:
-        trial = best_run(mark, FrozenSuspect(suspect, statement.task, mark.class_names).classify, threshold)
+        trial = rehearse(mark, suspect, threshold, may_calibrate=brief.needs_calibration).trial
         if trial.run.end.reaches(threshold):
             layer, start, length, factor = trial.layer, trial.start, trial.run.end.opened, LIMIT_FACTOR
     end = min(statement.layers[layer].size, start + MAX_RUN)

@@ -49,7 +49,7 @@ class _Axis:
 def plot_of(hearing: Hearing, auditors_threshold: int | None = None) -> Plot:
     """The hearing must have at least one result."""
     end = hearing.run.end
-    tallies = accumulate(hearing.results, Tally.after, initial=Tally(end.outcomes, end.mark_size))
+    tallies = accumulate(hearing.results, Tally.after, initial=Tally(end.outcomes, end.mark_size, tries=end.tries))
     values = [tally.bits if hearing.is_drawn else tally.matched for tally in tallies]
     highest_threshold = max(hearing.threshold, auditors_threshold or 0)
     low, high = min(*values, 0), max(*values, highest_threshold) if hearing.is_drawn else end.opened

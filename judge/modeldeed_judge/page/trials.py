@@ -20,6 +20,7 @@ class Test:
     hearing: Hearing | None
     """None if the test was not needed, or had no model to run on."""
     plot: Plot | None
+    adapted: tuple[str, ...] = ()
 
     @property
     def finding(self) -> str:
@@ -57,4 +58,5 @@ def examination_of(bench: Bench) -> Examined | None:
 
 def _test(bench: Bench, trial: Trial, auditors_threshold: int | None = None) -> Test:
     hearing = bench.hearings.get(trial)
-    return Test(trial, hearing, plot_of(hearing, auditors_threshold) if hearing and hearing.results else None)
+    plot = plot_of(hearing, auditors_threshold) if hearing and hearing.results else None
+    return Test(trial, hearing, plot, bench.adapted(trial) if hearing else ())

@@ -6,10 +6,35 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from modeldeed_marks.endpoints import Endpoint, is_endpoint
+from modeldeed_marks.errors import DoesNotFit, SuspectBroke, SuspectFailed
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects.responses import Classes, Form, SuspectFailed, form_of, predicted_classes
-from modeldeed_protocol.errors import BadInput, ModeldeedError
+from modeldeed_marks.suspects.calling import Calling
+from modeldeed_marks.suspects.fitting import Fit, Known, fit_suspect
+from modeldeed_marks.suspects.models import FileModel, FunctionModel, Input, Model
+from modeldeed_marks.suspects.orders import require_same_order
+from modeldeed_marks.suspects.overrides import Override
+from modeldeed_marks.suspects.ways import Way
+from modeldeed_protocol.errors import BadInput
 from modeldeed_protocol.statements import Classification, Names
+
+__all__ = [
+    "Calling",
+    "Classifier",
+    "DoesNotFit",
+    "Fit",
+    "Known",
+    "Model",
+    "Override",
+    "SuspectBroke",
+    "SuspectFailed",
+    "Way",
+    "fit_suspect",
+    "is_local",
+    "is_module",
+    "open_suspect",
+    "require_same_order",
+]
 
 Classifier: TypeAlias = Callable[[Array], list[int | None]]
 """A class for each input, or None where the suspect gives none."""
@@ -23,46 +48,31 @@ def is_module(suspect: object) -> bool:
 
 def is_local(suspect: object) -> bool:
     """Whether probes put to it stay on this machine. A plain callable may send them anywhere."""
-    return isinstance(suspect, str | os.PathLike) or is_module(suspect)
+    return (isinstance(suspect, str | os.PathLike) and not is_endpoint(suspect)) or is_module(suspect)
 
 
-def classifier_for(suspect: Any, task: Classification, names: Names) -> Classifier:
-    classes = Classes(task.classes, names)
+def open_suspect(suspect: Any) -> Model:
+    """An ONNX file, a Hugging Face folder, a Module, an endpoint, or a function on numpy arrays."""
+    if is_endpoint(suspect):
+        endpoint = suspect if isinstance(suspect, Endpoint) else Endpoint(suspect)
+        return FunctionModel(endpoint, Input("", endpoint.signature.dtype, endpoint.signature.shape))
     if isinstance(suspect, str | os.PathLike):
-        from modeldeed_marks.suspects.onnx_suspect import OnnxSuspect
-
-        if str(suspect).lower().startswith(("http://", "https://")):
-            raise BadInput("a URL cannot be checked directly", "in Python, pass `check` a function that calls it")
-        return OnnxSuspect(Path(suspect), task, names).classify
+        return FileModel(Path(suspect))
     if is_module(suspect):
-        from modeldeed_marks.training import run_module
+        from modeldeed_marks.training.running import call_module
 
-        return _FunctionSuspect(lambda inputs: run_module(suspect, inputs), classes).classify
+        return FunctionModel(lambda inputs: call_module(suspect, inputs), Input())
     if callable(suspect):
-        return _FunctionSuspect(suspect, classes).classify
+        shape, dtype = getattr(suspect, "input_shape", None), getattr(suspect, "input_dtype", None)
+        return FunctionModel(
+            suspect, Input("", dtype if isinstance(dtype, str) else None, shape if isinstance(shape, tuple) else None)
+        )
     raise BadInput(
         f"a {type(suspect).__name__} is not a suspect",
-        "pass an ONNX file, a torch Module, or a function on numpy arrays such as `model.predict`",
+        "pass a model's file or folder, a URL, a torch Module, or a function on numpy arrays such as `model.predict`",
     )
 
 
-class _FunctionSuspect:
-    def __init__(self, function: Callable[[Array], Any], classes: Classes) -> None:
-        self._function, self._classes = function, classes
-        self._form: Form | None = None
-
-    def classify(self, inputs: Array) -> list[int | None]:
-        try:
-            # A copy, so that a suspect that normalises in place cannot alter the probes.
-            response = self._function(inputs.copy())
-            if hasattr(response, "detach"):
-                response = response.detach().cpu()
-            self._form = self._form or form_of(response, len(inputs), self._classes)
-        except ModeldeedError:
-            raise
-        except Exception as error:
-            raise SuspectFailed(
-                f"the suspect failed on {inputs.dtype} inputs of shape {inputs.shape} ({str(error)[:200]})",
-                "give it the inputs that the marked model takes",
-            ) from error
-        return predicted_classes(response, len(inputs), self._form, self._classes)
+def classifier_for(suspect: Any, task: Classification, names: Names) -> Classifier:
+    """The likeliest way alone."""
+    return next(fit_suspect(open_suspect(suspect), Known(task, names)).ways()).classify

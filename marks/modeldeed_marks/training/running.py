@@ -15,13 +15,18 @@ SCORE_NAMES = ("logits", "scores", "probabilities", "probs", "output", "out")
 
 
 def run_module(module: nn.Module, inputs: Array) -> Array:
-    """A module's raw scores for one batch, in eval mode, on its own device and in its own precision."""
+    """A module's raw scores for one batch."""
+    scores = scores_in(call_module(module, inputs)).detach().cpu()
+    return (scores.float() if scores.dtype == torch.bfloat16 else scores).numpy()
+
+
+def call_module(module: nn.Module, inputs: Array) -> object:
+    """Whatever a module returns for one batch, in eval mode, on its own device and in its own precision."""
     batch = torch.from_numpy(np.array(inputs, order="C")).to(device_of(module))
     if batch.is_floating_point():
         batch = batch.to(precision_of(module) or batch.dtype)
     with evaluating(module), torch.no_grad():
-        scores = scores_in(module(batch)).detach().cpu()
-    return (scores.float() if scores.dtype == torch.bfloat16 else scores).numpy()
+        return module(batch)
 
 
 def scores_in(output: object) -> Tensor:

@@ -1,0 +1,92 @@
+"""Hearing a suspect that is an endpoint. Each probe is asked once, so no later hearing can get another answer."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from modeldeed import stored
+from modeldeed.docket import LiveCase
+from modeldeed_judge.claims import Admitted
+from modeldeed_judge.hearing import Respond
+from modeldeed_judge.record import Response, Setup
+from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_marks.endpoints import Endpoint, Unavailable, is_endpoint
+from modeldeed_marks.endpoints.decoys import ask_among, decoys_like
+from modeldeed_marks.endpoints.description import is_url
+from modeldeed_marks.probes import Array
+from modeldeed_marks.suspects import Calling, SuspectFailed
+from modeldeed_protocol.encoding import Message, digest, encode, frame
+from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.steps import Serve
+from modeldeed_registry import durable
+
+ADDRESS = "address.txt"
+DESCRIPTION = "description.json"
+
+
+class Heard(Message, frozen=True, tag="modeldeed/heard/v1"):
+    response: Response
+
+
+def keep_endpoint(source: stored.PathLike | None, address: str, folder: Path) -> Endpoint:
+    """Only ever what the arbiter typed: a claimant's description could smuggle the mark in, or name any host."""
+    if source is None or not is_endpoint(source):
+        raise BadInput(
+            f"the claim is about the endpoint {address}",
+            "if you are content to query it, pass its URL or your own description of it as --suspect,"
+            " and its URL as --release if it is the respondent's own",
+        )
+    if is_url(source):
+        durable.write(folder / ADDRESS, str(source).encode())
+    else:
+        durable.write(folder / DESCRIPTION, Path(source).read_bytes())
+    if (endpoint := kept_endpoint(folder)).address != address:
+        raise BadInput(f"the claim is about {address}, not {endpoint.address}", "check the address")
+    return endpoint
+
+
+def kept_endpoint(folder: Path) -> Endpoint:
+    source = folder / DESCRIPTION if (folder / DESCRIPTION).exists() else (folder / ADDRESS).read_text()
+    return Endpoint(source, batch=1)
+
+
+class AskedEndpoint:
+    def __init__(self, live: LiveCase, folder: Path, mark: Admitted, setup: Setup, opened: list[Array]) -> None:
+        self._live, self._folder, self._mark, self._setup, self._opened = live, folder, mark, setup, opened
+        self._dice = np.random.default_rng()
+
+    def each_way(self) -> dict[int, Respond]:
+        return {place: functools.partial(self._respond, calling) for place, calling in enumerate(self._setup.callings)}
+
+    def _respond(self, calling: Calling, probe: Array) -> Response:
+        path = self._live.folder / "heard" / f"{digest(frame(encode(calling), probe.tobytes()))}.json"
+        if (heard := stored.read_if_present(path, Heard)) is None:
+            heard = Heard(self._ask(calling, probe) if self._suspect else "failed")
+            stored.write(path, heard)
+        return heard.response
+
+    def _ask(self, calling: Calling, probe: Array) -> Response:
+        assert self._suspect
+        respond, decoy = self._suspect.called(calling).respond, self._decoys[[self._dice.integers(len(self._decoys))]]
+        return ask_among(lambda inputs: [*map(respond, inputs)], probe[None], decoy, self._dice)[0]
+
+    @functools.cached_property
+    def _decoys(self) -> Array:
+        return np.concatenate([decoys_like(np.stack(self._opened), self._dice) for _ in range(4)])
+
+    @functools.cached_property
+    def _suspect(self) -> FrozenSuspect | None:
+        """It must answer a decoy first. No probe has gone yet, so waiting hides no miss."""
+        statement, endpoint = self._mark.statement, kept_endpoint(self._folder)
+        try:
+            suspect = FrozenSuspect(endpoint, statement.task, self._mark.holding.names, self._setup)
+            suspect.require_running(self._decoys[0])
+        except (Unavailable, SuspectFailed) as error:
+            # A respondent who has been served could stall the case this way.
+            if self._live.case.first(Serve):
+                return None
+            raise Refused(
+                f"no probe was sent, since {error.cause}", "hear the case again later, or dismiss it"
+            ) from error
+        return suspect

@@ -1,0 +1,48 @@
+"""Running a suspect as the arbiter will, to learn which run gets there, and whether that takes the calibration set."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from modeldeed.knowing import known_of
+from modeldeed.runs import Trial, best_run
+from modeldeed.vault import StoredMark
+from modeldeed_judge.record import Setup
+from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_marks.files import manifest_of, may_keep_state
+from modeldeed_marks.suspects import Calling, SuspectFailed, Way, fit_suspect, open_suspect
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    trial: Trial
+    needs_calibration: bool
+
+
+def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: bool) -> Rehearsal:
+    """The first way that gets there, or else the best."""
+    known, files, restarts, tried = known_of(mark), manifest_of(suspect), may_keep_state(suspect), []
+    with open_suspect(suspect) as model:
+        fit = fit_suspect(model, known)
+        for calling in _sparing_first(fit.ways(), may_calibrate, fit.is_readable):
+            frozen = FrozenSuspect(model, known.task, known.names, Setup(files, calling, restarts, ""))
+            trial = best_run(mark, frozen.classify, threshold, tries=fit.tries)
+            tried.append(Rehearsal(trial, calling.is_calibrated or not fit.is_readable))
+            if trial.run.end.reaches(threshold):
+                return tried[-1]
+    if not tried:
+        raise SuspectFailed(f"{suspect} can be read only with your calibration set", "bring a case before an arbiter")
+    best = max(tried, key=lambda rehearsal: rehearsal.trial.run.peak.whole_bits)
+    # A claim that will fail anyway is not worth real data.
+    return Rehearsal(best.trial, not fit.is_readable)
+
+
+def _sparing_first(ways: Iterable[Way], may_calibrate: bool, is_readable: bool) -> Iterator[Calling]:
+    """A way that needs the calibration set comes last, since the arbiter must then be handed real data."""
+    later = []
+    for way in ways:
+        if way.calling.is_calibrated or not is_readable:
+            later.append(way.calling)
+        else:
+            yield way.calling
+    yield from later if may_calibrate else ()

@@ -1,0 +1,123 @@
+"""Hugging Face folders: which of their files are the model, and loading one without running anybody's code."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from modeldeed_marks.contents import EXPORT, pickled, require_downloaded
+from modeldeed_protocol.errors import BadInput, ModeldeedError
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+MAX_SETTINGS_BYTES = 2**25
+
+_PICKLED_WEIGHTS = "pytorch_model*.bin"
+_AGAIN = "fetch the folder again"
+
+
+def is_model_folder(path: Path) -> bool:
+    """Whether it is one Hugging Face model, as against a folder of models. It may not be one that runs."""
+    has_weights = path.is_dir() and any(any(path.glob(kind)) for kind in ("*.safetensors", INDEX, _PICKLED_WEIGHTS))
+    return has_weights and (path / CONFIG).is_symlink() | (path / CONFIG).is_file()
+
+
+def model_names(names: list[str]) -> list[str]:
+    """Those of a folder's files that decide what it answers, with the configuration first."""
+    weights = [name for name in names if name.endswith(".safetensors") and "/" not in name and name[0] != "."]
+    return [name for name in (CONFIG, PREPROCESSOR, INDEX) if name in names] + sorted(weights)
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    files = {name: folder / name for name in model_names([path.name for path in folder.iterdir()])}
+    if WEIGHTS not in files and INDEX not in files:
+        if weights := next(folder.glob(_PICKLED_WEIGHTS), None):
+            raise pickled(weights)
+        raise BadInput(f"{folder} has no {WEIGHTS}", "save the model with `save_pretrained`")
+    for file in files.values():
+        if not file.is_file():
+            raise BadInput(f"{file} is not a file, or is a link to nothing", _AGAIN)
+        if folder.resolve() not in file.resolve().parents and not is_in_cache(file):
+            raise BadInput(
+                f"{file} is a link to a file outside its folder and outside a Hugging Face cache",
+                "if that file is the model's, copy the folder with `cp -rL`",
+            )
+        require_downloaded(file)
+    _require_no_code(folder, _settings(files[CONFIG]))
+    shards = _settings(files[INDEX]).get("weight_map") if INDEX in files else {}
+    if not isinstance(shards, dict):
+        raise BadInput(f"{files[INDEX]} lists no weights", _AGAIN)
+    for shard in map(str, shards.values()):
+        if shard not in files or not shard.endswith(".safetensors"):
+            raise BadInput(f"{files[INDEX]} names {shard!r:.80}, which is not a safetensors file beside it", _AGAIN)
+    return files
+
+
+def is_in_cache(file: Path) -> bool:
+    """The hub's cache keeps each file once, under `blobs`, and links to it."""
+    return "blobs" in file.resolve().parts[-3:-1]
+
+
+def require_hf_extra() -> None:
+    for package in ("transformers", "torch", "safetensors"):
+        if not find_spec(package):
+            raise ModeldeedError(
+                f"a Hugging Face folder needs {package}, which comes with the `hf` extra",
+                'in a clone of modeldeed, run `pip install ".[hf]"`',
+            )
+
+
+def load_classifier(folder: Path) -> Any:
+    """The image classifier in a folder, in float32 and eval mode, in this process."""
+    require_hf_extra()
+    files_in(folder)
+    import torch
+    from transformers import AutoModelForImageClassification
+
+    try:
+        model, report = AutoModelForImageClassification.from_pretrained(
+            folder.absolute(),
+            local_files_only=True,
+            trust_remote_code=False,
+            use_safetensors=True,
+            dtype=torch.float32,
+            # A configuration can name an attention kernel on the hub, which is code.
+            attn_implementation="eager",
+            output_loading_info=True,
+        )
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        if type(error).__name__ == "SafetensorError":
+            raise BadInput(f"the weights in {folder} are cut off or damaged ({cause})", _AGAIN) from error
+        raise BadInput(f"{folder} does not load as an image classifier ({cause})", EXPORT) from error
+    # transformers fills the gaps with random numbers, and a copy would then look unrelated.
+    if missing := sorted(name for name in report["missing_keys"] if not name.endswith("num_batches_tracked")):
+        raise BadInput(f"{folder} lacks {len(missing)} of its weights, such as {missing[0]}", _AGAIN)
+    return model.eval()
+
+
+def _require_no_code(folder: Path, config: dict[str, Any]) -> None:
+    if "auto_map" in config:
+        raise BadInput(f"{folder} wants to run code of its own, so it is never loaded", f"where that is safe, {EXPORT}")
+    for setting in ("quantization_config", "transformers_weights", "configuration_files"):
+        if config.get(setting):
+            raise BadInput(
+                f"{folder} has `{setting}`, which loads other code or files", f"where that is safe, {EXPORT}"
+            )
+    if (folder / "adapter_config.json").exists():
+        raise BadInput(f"{folder} holds an adapter", "merge it into the weights, and save those")
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads(path.read_bytes()) if path.stat().st_size <= MAX_SETTINGS_BYTES else None
+    except (ValueError, RecursionError):
+        settings = None
+    if not isinstance(settings, dict):
+        raise BadInput(f"{path} is cut off, or is not a model's settings", _AGAIN)
+    return settings

@@ -1,0 +1,170 @@
+"""What the committed calibration set says of a suspect: which ways suit it, and what it calls each class.
+
+Nothing here sees a probe or an answer, and it only orders a list that is charged in full.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from dataclasses import replace as with_fields
+
+import numpy as np
+from msgspec.structs import replace
+
+from modeldeed_marks.errors import SuspectBroke, SuspectFailed
+from modeldeed_marks.probes import Array
+from modeldeed_marks.suspects.calling import Calling, ClassMap
+from modeldeed_marks.suspects.responses import Label
+from modeldeed_marks.suspects.ways import Way
+
+MAX_ROWS = 2000
+SAMPLE = 32
+
+PERFORMS = 0.2
+"""The share of the way from guessing to perfect at which a suspect does the task at all."""
+CLEAR = 0.5
+BEYOND_LUCK = 10
+"""In nats: luck reaches such a score less than once in e^10."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Accuracy with each class weighed alike, so that naming the commonest is worth nothing."""
+
+    accuracy: float
+    chance: float
+    rows: float
+
+    @property
+    def lift(self) -> float:
+        return (self.accuracy - self.chance) / (1 - self.chance) if self.chance < 1 else 0
+
+    @property
+    def is_clear(self) -> bool:
+        shares = ((self.accuracy, self.chance), (1 - self.accuracy, 1 - self.chance))
+        return self.lift >= CLEAR and self.rows * sum(p * math.log(p / q) for p, q in shares if p > 0) >= BEYOND_LUCK
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether the set is large enough to tell, and says that the task is not done."""
+        return self.lift < PERFORMS and with_fields(self, accuracy=1).is_clear
+
+
+class Calibration:
+    def __init__(self, inputs: Array, labels: Array) -> None:
+        # The classes take turns, so that the first rows are a fair sample.
+        seen: Counter[int] = Counter()
+        turns = [seen.update([label]) or seen[label] for label in labels.tolist()]
+        order = np.argsort(turns, kind="stable")[:MAX_ROWS]
+        self.inputs, self._truth = inputs[order], labels[order].tolist()
+        self._given: dict[Calling, list[Label | None]] = {}
+        self.best: Score | None = None
+        """Once every way has been tried."""
+
+    def ranked(self, plain: Sequence[Way]) -> Iterator[Way]:
+        """The likeliest first, as each is needed. A way with no class map may gain one; poor ways are left out."""
+        given = []
+        sample = [one for way in plain[:1] for one in self._scored(way, SAMPLE)]
+        if len(sample) == 1 and sample[0][1].is_clear and not sample[0][0].calling.is_calibrated:
+            given.append(plain[0].calling)
+            yield plain[0]
+        sampled = [(way, score) for way in plain for _, score in self._scored(way, SAMPLE)]
+        contenders = {way.calling: way for way, _ in _near_the_best(sampled)}
+        scored = [one for way in contenders.values() for one in self._scored(way, MAX_ROWS)]
+        scored.sort(key=lambda one: -one[1].lift)
+        self.best = scored[0][1] if scored else None
+        ways = [way for way, _ in _near_the_best(scored)]
+        if self.best and self.best.is_clear:
+            # A measured scaling is only near the true one, which may well be among the fixed.
+            ways.sort(key=lambda way: bool(way.calling.scaling and way.calling.scaling.calibrated))
+        else:
+            # The order of scores that are all noise means nothing, and a calibrated way costs a hand-over.
+            ways.sort(key=lambda way: (way.calling.is_calibrated, self._place(way, plain)))
+        for way in [*ways, *(way for way in plain[:1] if self._score(way, SAMPLE))]:
+            if way.calling not in given:
+                given.append(way.calling)
+                yield way
+
+    def _place(self, way: Way, plain: Sequence[Way]) -> int:
+        return next((place for place, one in enumerate(plain) if one.calling == way.calling), len(plain))
+
+    def _scored(self, way: Way, rows: int) -> list[tuple[Way, Score]]:
+        """The way as it is, if it can be read; and with a class map, if that is better or it fails the task."""
+        score, mapped = self._score(way, rows), self._mapped(way, rows)
+        found = [(way, score)] if score else []
+        if mapped and (score is None or score.lift < PERFORMS or mapped[1].lift > score.lift):
+            found.append(mapped)
+        return found
+
+    def _score(self, way: Way, rows: int) -> Score | None:
+        try:
+            pairs = Counter(zip(map(way.class_of, self._labels(way, rows)), self._truth, strict=False))
+        except SuspectBroke:
+            raise
+        except SuspectFailed:
+            return None
+        return self._of({truth: count for (given, truth), count in pairs.items() if given == truth}, rows)
+
+    def _mapped(self, way: Way, rows: int) -> tuple[Way, Score] | None:
+        """Each label goes to the class that it was most often given for, one to one, and in a fixed order on a tie."""
+        if way.calling.class_map and way.calling.class_map.by == "override":
+            return None
+        bare = with_fields(way, calling=replace(way.calling, class_map=None))
+        try:
+            votes = Counter(
+                pair for pair in zip(self._labels(way, rows), self._truth, strict=False) if pair[0] is not None
+            )
+        except SuspectBroke:
+            raise
+        except SuspectFailed:
+            return None
+        usual = {label: _usual_class(bare, label) for label, _ in votes}
+        labels: dict[int, Label | None] = {}
+        taken, hits = set(), {}
+        for (label, truth), count in sorted(
+            votes.items(), key=lambda vote: (-vote[1], usual[vote[0][0]] != vote[0][1])
+        ):
+            if label not in taken and truth not in labels:
+                taken.add(label)
+                # The first vote for a new pair only chose it, and is no sign that it is right.
+                labels[truth], hits[truth] = label, count - (usual[label] != truth)
+        kept = sum(usual[label] == truth for truth, label in labels.items())
+        if kept == len(labels):
+            return None
+        if way.calling.form != "label":
+            labels |= _rest_of(labels, way.classes.count, is_mostly_in_order=2 * kept >= len(labels))
+        class_map = ClassMap("calibration", tuple(map(labels.get, range(way.classes.count))))
+        return with_fields(way, calling=replace(way.calling, class_map=class_map)), self._of(hits, rows)
+
+    def _of(self, hits: dict[int, int], rows: int) -> Score:
+        sizes = Counter(self._truth[:rows])
+        accuracy = sum(count / sizes[truth] for truth, count in hits.items()) / len(sizes)
+        return Score(min(accuracy, 1), 1 / len(sizes), len(sizes) ** 2 / sum(1 / size for size in sizes.values()))
+
+    def _labels(self, way: Way, rows: int) -> list[Label | None]:
+        given = self._given.setdefault(replace(way.calling, class_map=None), [])
+        while len(given) < min(rows, len(self.inputs)):
+            given += way.labels(self.inputs[len(given) : len(given) + SAMPLE])
+        return given[:rows]
+
+
+def _near_the_best(scored: list[tuple[Way, Score]]) -> list[tuple[Way, Score]]:
+    """Many models shrug off a wrong scale on ordinary inputs and not on probes, so the best alone is not enough."""
+    best = max((score.lift for _, score in scored if score.is_clear), default=None)
+    return [(way, score) for way, score in scored if best is None or score.lift >= best / 2]
+
+
+def _usual_class(way: Way, label: Label | None) -> int | None:
+    try:
+        return way.class_of(label)
+    except SuspectFailed:
+        return None
+
+
+def _rest_of(labels: dict[int, Label | None], count: int, *, is_mostly_in_order: bool) -> dict[int, Label | None]:
+    """The positions of classes that the set did not reach, where they follow from the others."""
+    classes, positions = {*range(count)} - {*labels}, {*range(count)} - {*labels.values()}
+    if len(classes) == 1:
+        return {classes.pop(): positions.pop()}
+    return {index: index for index in classes & positions if is_mostly_in_order}
