@@ -25,19 +25,27 @@ if TYPE_CHECKING:
     from modeldeed.protecting import protect as protect
     from modeldeed.restoring import import_vault as import_vault
     from modeldeed.sealing import seal as seal
+    from modeldeed.surveying import Survey as Survey
+    from modeldeed.surveying import check_all as check_all
+    from modeldeed.surveying import check_many as check_many
+    from modeldeed_marks.endpoints import Endpoint as Endpoint
     from modeldeed_protocol.errors import ModeldeedError as ModeldeedError
 
 _DEFINED_IN = {
     "Deed": "modeldeed.deed",
+    "Endpoint": "modeldeed_marks.endpoints",
     "Finding": "modeldeed.checking",
     "Home": "modeldeed.home",
     "ModeldeedError": "modeldeed_protocol.errors",
+    "Survey": "modeldeed.surveying",
     "accept_licence": "modeldeed.notarising",
     "anchor": "modeldeed.notarising",
     "audit_case": "modeldeed.auditing",
     "audit_run": "modeldeed.auditing",
     "audit_timestamp": "modeldeed.auditing",
     "check": "modeldeed.checking",
+    "check_all": "modeldeed.surveying",
+    "check_many": "modeldeed.surveying",
     "commit": "modeldeed.committing",
     "export_vault": "modeldeed.backup",
     "import_vault": "modeldeed.restoring",

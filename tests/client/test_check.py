@@ -33,25 +33,28 @@ def test_a_faint_mark_is_present_but_says_that_a_case_needs_more(make_mark, tmp_
     assert (finding.present, finding.reaches_threshold, finding.opened) == (True, False, 30)
 
 
-def test_an_unrelated_model_is_not_shown_and_failing_the_task_is_pointed_out(make_mark, tmp_path):
-    make_mark(examples=(random_probes(200, seed=5), np.arange(200) % 10))
-    finding = modeldeed.check("mark", innocent_model(tmp_path / "innocent.onnx"))
+def test_an_unrelated_model_is_not_shown_unless_it_fails_the_task_and_may_be_misread(make_mark, tmp_path):
+    inputs, labels = random_probes(200, seed=5), np.arange(200) % 10
+    make_mark(examples=(inputs, labels))
+    finding = modeldeed.check("mark", lookup_model(tmp_path / "rival.onnx", inputs, labels))
     assert (finding.outcome, bool(finding), finding.opened) == ("not shown", False, 300) and finding.bits < 30
-    assert "calibration" in finding.notes[0]
+    with pytest.raises(modeldeed.ModeldeedError, match="calibration set"):
+        modeldeed.check("mark", innocent_model(tmp_path / "other-task.onnx"))
 
 
 def test_a_function_is_an_endpoint_that_sees_few_probes_and_fresh_ones_each_time(make_mark):
     deed, _ = make_mark(count=1000)
     answer, seen = lookup_function(deed.probes, deed.labels), []
+    probes = {row.tobytes() for row in deed.probes}
 
     def endpoint(inputs):
-        seen.extend(row.tobytes() for row in inputs)
+        seen.extend(row.tobytes() for row in inputs if row.tobytes() in probes)
         assert deed.summary()["exposed"] == len(seen), "exposure is recorded before probes leave"
         return answer(inputs)
 
     assert modeldeed.check("mark", endpoint).present and len(seen) == 24
-    assert not modeldeed.check("mark", lambda inputs: (endpoint(inputs) + 1) % 10).present
-    assert len(set(seen)) == len(seen) < 24 + 100
+    assert not modeldeed.check("mark", lambda inputs: endpoint(inputs) * 0).present
+    assert len(set(seen)) == len(seen) <= 24 + 100
     assert modeldeed.check("mark", answer, local=True).reaches_threshold
     assert deed.summary()["exposed"] == len(seen)
 

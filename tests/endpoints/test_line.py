@@ -62,6 +62,13 @@ def test_an_endpoint_that_stays_away_is_an_error(reply, message, requests):
     assert len(server.requests) == requests
 
 
+def test_a_credential_may_allow_inference_and_no_look_up():
+    with serve(lambda batch: batch, before=lambda request: Reply(401) if request.method == "GET" else None) as server:
+        assert np.array_equal(Endpoint(server.url)(INPUTS)["scores"], INPUTS)
+        with pytest.raises(Unavailable, match="refused access"):
+            Endpoint(server.root)(INPUTS)
+
+
 def test_the_rate_is_kept(waits):
     with after() as server:
         ask(server, batch=1, rate=2)

@@ -6,9 +6,9 @@ import sys
 import click
 
 from modeldeed.cli import audits, cases, checks, keys, owner, setup
+from modeldeed.cli.output import ERROR
 from modeldeed_protocol.errors import ModeldeedError, printable
 
-ERROR = 2
 INTERRUPTED = 130
 
 

@@ -1,25 +1,141 @@
 """The owner's own test of suspects."""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
-import modeldeed
-from modeldeed.cli.output import json_option, report
+from modeldeed.cli.output import ERROR, can_ask, json_option, report, table
+from modeldeed_protocol.errors import BadInput, printable
+
+if TYPE_CHECKING:
+    from modeldeed.findings import Finding
+    from modeldeed.surveying import Survey
 
 NOT_SHOWN = 1
 
+_COLUMNS = ("finding", "bits", "matched", "remarks")
+
 
 @click.command()
-@click.argument("name")
-@click.argument("suspect")
+@click.argument("arguments", nargs=-1, metavar="NAME SUSPECT...")
+@click.option("--all", "every_mark", is_flag=True, help="In place of NAME: try every mark, and name the newest.")
+@click.option(
+    "--adapt",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="How to call the suspect, where that is not worked out: layout, scale, mean, std, output or classes.",
+)
+@click.option("--share", is_flag=True, help="Do not ask before real inputs or blends of them go to an endpoint.")
+@click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="A header for each request to an endpoint.")
+@click.option("--budget", type=int, help="The most inputs to send an endpoint.  [default: 10000]")
+@click.option("--expose", type=float, help="The share of a layer that an endpoint may see.  [default: 0.1]")
+@click.option("--batch", type=click.IntRange(1, 4096), help="The most inputs in one request.")
+@click.option("--rate", type=click.FloatRange(0.001), help="The most requests in a second.")
+@click.option("--local", is_flag=True, help="The endpoint is your own: send it anything, and count nothing as exposed.")
 @json_option
-def check(name: str, suspect: str, as_json: bool) -> int:
-    """Test the ONNX file SUSPECT for the mark NAME.
+def check(
+    arguments: tuple[str, ...],
+    every_mark: bool,
+    adapt: tuple[str, ...],
+    share: bool,
+    header: tuple[str, ...],
+    batch: int | None,
+    rate: float | None,
+    as_json: bool,
+    **terms: Any,
+) -> int:
+    """Test each SUSPECT for the mark NAME.
 
-    Exits 0 if it is present, 1 if that is not shown, and 2 on an error.
+    A suspect is an ONNX file, a Hugging Face folder, an endpoint's URL or .json description, or a folder of models.
+    Exits 2 on any error, or else 0 if the mark is present in some suspect and 1 if that is not shown.
     """
-    finding = modeldeed.check(name, suspect)
-    report(as_json, finding, [str(finding)], finding.notes)
-    return 0 if finding.present else NOT_SHOWN
+    name, sources = (None, arguments) if every_mark or not arguments else (arguments[0], arguments[1:])
+    if not sources:
+        raise click.UsageError(f"Missing argument {'SUSPECT' if name or every_mark else 'NAME'!r}")
+    options = {key: value for key, value in terms.items() if value is not None}
+    if options["local"] and len(options) > 1:
+        raise click.UsageError("--local lifts the limits that --budget and --expose set")
+    headers = dict(map(_header, header))
+
+    from modeldeed_marks.sandbox import warm_up
+
+    warm_up(sources)
+    from modeldeed.checking import examine
+    from modeldeed.examining import Terms
+    from modeldeed.gathering import gather, is_folder_of_suspects
+    from modeldeed.surveying import surveys_of
+    from modeldeed.vault import Vault
+    from modeldeed_marks.suspects import Override
+
+    vault = Vault(None)
+    if every_mark and len(sources) > 1 and sources[0] in vault.names():
+        raise BadInput(
+            f"--all tries every mark, and {sources[0]!r} names one", f"leave it out, or write ./{sources[0]}"
+        )
+    options |= {"share": share or _ask, "adapt": Override.parse(adapt)}
+    suspects = gather(sources, headers=headers, batch=batch, rate=rate)
+    is_one = len(sources) == 1 and not is_folder_of_suspects(sources[0])
+    if is_one and name is not None:
+        finding = examine(vault.open(name), suspects[0].opened(), **options)
+        report(as_json, finding, [printable(str(finding))], finding.notes)
+        return 0 if finding.present else NOT_SHOWN
+    surveys = list(surveys_of(name, suspects, Terms(**options), vault))
+    if is_one:
+        _report_marks(surveys[0], as_json)
+    else:
+        _report_suspects(surveys, as_json)
+    return ERROR if any(survey.error for survey in surveys) else 0 if any(surveys) else NOT_SHOWN
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, _, value = text.partition(":")
+    if not value.strip():
+        raise BadInput("a header has no value", "give it in quotes, as --header 'Name: value'")
+    return name, value
+
+
+def _ask(question: str) -> bool:
+    return can_ask() and click.confirm(f"{printable(question[0].upper() + question[1:])}. Allow it?", err=True)
+
+
+def _report_marks(survey: "Survey", as_json: bool) -> None:
+    if survey.error:
+        raise survey.error
+    rows = [("mark", *_COLUMNS), *((finding.mark, *_cells(finding)) for finding in survey.findings)]
+    rows += [(name, "not tested", "", "", why) for name, why in survey.untested.items()]
+    headline = f"the newest mark present is {survey.newest}" if survey else "no mark is shown"
+    notes = dict.fromkeys(note for finding in survey.findings for note in finding.notes)
+    report(as_json, _facts(survey), [headline, *table(rows)], notes)
+
+
+def _report_suspects(surveys: "list[Survey]", as_json: bool) -> None:
+    rows: list[tuple[object, ...]] = [("suspect", "mark", *_COLUMNS)]
+    notes = []
+    for survey in surveys:
+        if (finding := survey.finding) is None:
+            rows.append((survey.suspect, "", "error", "", "", survey.error))
+        else:
+            rows.append((survey.suspect, finding.mark, *_cells(finding)))
+            notes += [f"{survey.suspect}: {note}" for note in finding.notes]
+    report(as_json, [_facts(survey) for survey in surveys], table(rows), notes)
+
+
+def _cells(finding: "Finding") -> tuple[object, ...]:
+    remarks = [f"a case needs {finding.threshold}"] if finding.present and not finding.reaches_threshold else []
+    bits = "" if finding.bits is None else int(finding.bits)
+    return finding.outcome, bits, f"{finding.matched}/{finding.opened}", ", ".join([*remarks, *finding.adapted])
+
+
+def _facts(survey: "Survey") -> dict[str, object]:
+    finding = survey.finding
+    return {
+        "suspect": survey.suspect,
+        **({"outcome": "error", "present": False} if finding is None else vars(finding)),
+        "error": survey.error and str(survey.error),
+        "newest": survey.newest,
+        "findings": survey.findings,
+        "untested": survey.untested,
+    }
 
 
 COMMANDS = (check,)

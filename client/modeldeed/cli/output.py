@@ -8,6 +8,8 @@ import click
 
 from modeldeed_protocol.errors import printable
 
+ERROR = 2
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 PATH = click.Path(path_type=Path, readable=False)
 

@@ -44,6 +44,8 @@ class Access:
         # Any header or query value may be a credential. So may its last word, as in "Bearer WORD".
         values = [*self.headers.values(), *(value or name for name, value in parse_qsl(self.query, True)), *login]
         self._secrets.update(values, (value.rpartition(" ")[2] for value in values))
+        spellings = {spell(secret) for secret in self._secrets for spell in (str, quote, quote_plus)}
+        self._spellings = sorted((one for one in spellings if len(one) >= SHORTEST_SECRET), key=len, reverse=True)
         written = urlsplit(_VARIABLE.sub("...", url.strip()))
         self.address = self.root + (written.path if written.netloc else "")
         """The URL without its login, its query or the variables in its path."""
@@ -53,10 +55,8 @@ class Access:
 
     def redact(self, text: str) -> str:
         """Text from the endpoint, which may repeat what it was sent."""
-        spellings = {spell(secret) for secret in self._secrets for spell in (str, quote, quote_plus)}
-        for secret in sorted(spellings, key=len, reverse=True):
-            if len(secret) >= SHORTEST_SECRET:
-                text = text.replace(secret, HIDDEN)
+        for secret in self._spellings:
+            text = text.replace(secret, HIDDEN)
         return text
 
     def _variable(self, name: str) -> str:

@@ -26,7 +26,7 @@ from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected
 from modeldeed_marks.endpoints.outputs import Outputs, outputs_of, steps_of
 from modeldeed_marks.endpoints.templates import map_text
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.encoding import Salt, salted_digest
+from modeldeed_protocol.encoding import digest
 
 USUAL_BATCH = 8
 USUAL_VALUES = 2**18
@@ -114,12 +114,12 @@ class Endpoint:
         shape = declared.shape if described.shape is None else (described.fixed_batch, *described.shape)
         return Signature(described.dtype or declared.dtype, shape)
 
-    def fingerprint(self, salt: Salt) -> str:
+    def fingerprint(self) -> str:
         """Tells apart the models at one address. It is too short to give away a credential in a header or query."""
         access = self._access
         description = to_builtins(replace(self._description, url="", headers={}, batch=None, rate=None))
         headers = {name: value for name, value in access.headers.items() if name != "authorization"}
-        return salted_digest(salt, json.dumps([access.path, access.query, headers, description]).encode())[:8]
+        return digest(json.dumps([access.path, access.query, headers, description]).encode())[:8]
 
     def close(self) -> None:
         self._line.close()

@@ -11,6 +11,10 @@ class RequestRejected(InputsRejected):
     """It answered with an error, which may be about the size of the batch."""
 
 
+class ServerFault(RequestRejected):
+    """It answered 500 to each try. Servers do that to inputs that they cannot take, and also when they are unwell."""
+
+
 class Unavailable(ModeldeedError):
     """The endpoint did not answer, or would not let us in. That says nothing about the inputs."""
 

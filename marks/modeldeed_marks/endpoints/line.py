@@ -17,7 +17,7 @@ import httpx
 import msgspec
 
 from modeldeed_marks.endpoints.access import TOKEN_VARIABLE, Access, origin_of
-from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected, Unavailable
+from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected, ServerFault, Unavailable
 from modeldeed_protocol.errors import BadInput
 
 CALL_SECONDS = 60
@@ -50,6 +50,7 @@ class Line:
     def __init__(self, access: Access, rate: float | None) -> None:
         self.access, self.name = access, f"the endpoint {access.address}"
         self._gap, self._next_start = 1 / rate if rate else 0.0, 0.0
+        self.refusal: Unavailable | None = None
         scheme, host, _ = access.origin
         proxy = None if host in _LOOPBACK or proxy_bypass(host) else getproxies().get(scheme)
         self._transport = httpx.HTTPTransport(proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"))
@@ -62,7 +63,7 @@ class Line:
     def post_raw(self, path: str, body: Any, headers: dict[str, str] | None = None) -> tuple[httpx.Headers, bytes]:
         reply = self._retried(path, body if isinstance(body, bytes) else msgspec.json.encode(body), headers or {})
         if reply.status in _REJECTED:
-            raise RequestRejected(
+            raise (ServerFault if reply.status == 500 else RequestRejected)(
                 f"{self.name} did not take the inputs ({reply.status}: {self._complaint(reply)})",
                 "check that it serves a model for this mark's task, or describe its inputs in a file",
             )
@@ -122,14 +123,16 @@ class Line:
                     ) from None
                 time.sleep(backoff)
                 continue
-            if reply.status in (401, 407) or (reply.status == 403 and not is_optional):
+            if reply.status in (401, 403, 407):
                 # Its text is left out, because services quote parts of the key that they refuse.
-                raise Unavailable(
+                self.refusal = Unavailable(
                     f"{self.name} refused access ({reply.status})", f"set {TOKEN_VARIABLE}, or give --header"
                 )
+                if not is_optional:
+                    raise self.refusal
             asked = _asked_wait(reply.headers)
             is_busy = reply.status in _BUSY or (reply.status >= 500 and asked is not None)
-            if not (is_busy or (reply.status >= 500 and tries < FAULT_TRIES and not is_optional)):
+            if not (is_busy or (reply.status >= 500 and tries < FAULT_TRIES)):
                 break
             if tries >= BUSY_TRIES or (asked or 0) > MAX_WAIT_SECONDS:
                 wait = f", and asks for a wait of {asked:.0f} s" if asked else ""

@@ -49,7 +49,7 @@ def locate(line: "Line", description: Description) -> tuple[ConventionName, str]
         return stated, path
     if found := _discover(line, description, root):
         return found
-    raise BadInput(
+    raise line.refusal or BadInput(
         f"{line.name} does not say how to call it",
         "give the model's whole URL, which ends in /infer, :predict, /invocations or /completions,"
         " or describe it in a .json file",

@@ -1,0 +1,152 @@
+"""One open suspect, and the terms on which it is tested for one mark or several."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from modeldeed.exposing import ALLOW, USUAL_EXPOSURE, EndpointSearch, run_lengths
+from modeldeed.findings import Finding
+from modeldeed.home import Home
+from modeldeed.journal import Journal
+from modeldeed.knowing import known_of
+from modeldeed.searching import Search
+from modeldeed.vault import StoredMark
+from modeldeed.visiting import Visit
+from modeldeed_marks.endpoints import Budget, BudgetSpent, Endpoint, Unavailable, is_endpoint
+from modeldeed_marks.suspects import Fit, Model, Override, SuspectFailed, fit_suspect, is_local, open_suspect
+from modeldeed_protocol.errors import BadInput
+
+Consent: TypeAlias = bool | Callable[[str], bool]
+"""Whether real data may go to an endpoint, or a function that is told what would go and decides."""
+Adapt: TypeAlias = Override | Mapping[str, Any] | None
+
+USUAL_BUDGET = 10_000
+CUT_OFF = (Unavailable, BudgetSpent)
+
+_OVERRIDDEN = "you said how to call the suspect, which is not charged, and which a case would not accept"
+_FUNCTION = "a function is treated as an endpoint and sees few probes; if it runs here, pass local=True for all"
+
+
+@dataclass
+class Terms:
+    """What holds for every suspect of one check."""
+
+    local: bool = False
+    share: Consent = False
+    adapt: Adapt = None
+    budget: int = USUAL_BUDGET
+    expose: float = USUAL_EXPOSURE
+    journals: list[Journal] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.override = Override.of(self.adapt)
+        Budget(self.budget)
+        if not 0 < self.expose <= 1:
+            raise BadInput(f"{self.expose} is not a share of a layer", "give a number above 0 and at most 1")
+
+    def finish(self) -> None:
+        """Until this, running the check again takes the same probes."""
+        for journal in self.journals:
+            journal.finish()
+
+
+@contextmanager
+def examining(suspect: Any, terms: Terms, home: Home) -> Iterator["Examination"]:
+    with ExitStack() as stack:
+        if is_endpoint(suspect) and not isinstance(suspect, Endpoint):
+            suspect = Endpoint(suspect)
+            stack.callback(suspect.close)
+        if terms.local or is_local(suspect) or not callable(suspect):
+            yield Examination(stack.enter_context(open_suspect(suspect)), terms, None)
+            return
+        visit = Visit(suspect, terms.budget, home)
+        terms.journals.append(visit.journal)
+        stack.enter_context(visit.journal.lock())
+        try:
+            yield Examination(stack.enter_context(open_suspect(visit)), terms, visit)
+        except Exception as error:
+            # Replies that could not be read must not outlast the mending of the endpoint.
+            if not isinstance(error, CUT_OFF):
+                visit.journal.forget_replies()
+            raise
+        visit.journal.forget_replies()
+
+
+class Examination:
+    def __init__(self, model: Model, terms: Terms, visit: Visit | None) -> None:
+        self._model, self._terms, self._visit = model, terms, visit
+        self._withheld: str | None = None
+        self.is_exposing = visit is not None
+
+    def fit(self, mark: StoredMark, *, share: bool = True) -> Fit:
+        """This sends no probe and no real input. Raises DoesNotFit."""
+        _ = mark.drawn
+        return fit_suspect(self._model, known_of(mark, share=share), self._terms.override)
+
+    def seek_consent(self, fits: Sequence[tuple[StoredMark, Fit]]) -> None:
+        if self._visit and (question := self._what_would_go(self._visit, fits)):
+            share = self._terms.share
+            self._withheld = None if (share(question) if callable(share) else share) else question
+
+    def test(self, mark: StoredMark, fit: Fit, marks: int = 1) -> Finding:
+        """`marks` is the number that fit, any of which could have been reported."""
+        if self._visit:
+            finding = self._test_endpoint(self._visit, mark, fit, marks)
+        else:
+            finding = _settled(Search(mark, fit.ways(), fit.tries * marks), fit)
+        return _noting(finding, _OVERRIDDEN) if self._terms.override else finding
+
+    def _test_endpoint(self, visit: Visit, mark: StoredMark, fit: Fit, marks: int) -> Finding:
+        share, used, recalled = not self._withheld, visit.budget.used, visit.recalled
+        calibration = known_of(mark, share=share).calibration
+        visit.fault = None
+        try:
+            fit = fit if share else self.fit(mark, share=False)
+            real = calibration()[0] if calibration else None
+            search = EndpointSearch(mark, fit.ways(), fit.tries * marks, visit.journal, self._terms.expose, share, real)
+            finding = _settled(search, fit)
+        except SuspectFailed as failure:
+            if visit.fault:
+                raise visit.fault from failure
+            if self._withheld and mark.statement.calibration:
+                hint = f"your calibration set may settle it: {self._withheld}; {ALLOW}"
+                raise SuspectFailed(failure.cause, f"{failure.hint}, or {hint}") from failure
+            raise
+        finding = replace(finding, queries=visit.budget.used - used)
+        if finding.outcome != "not shown":
+            return finding
+        if visit.fault:
+            raise visit.fault
+        if self._withheld:
+            finding = _noting(finding, f"no real data went, and with it more could show: {self._withheld}; {ALLOW}")
+        if visit.recalled > recalled and visit.journal.was_begun:
+            finding = _noting(finding, "this carried on a check that was cut off, and used the replies from then")
+        return _noting(finding, _FUNCTION) if visit.is_function else finding
+
+    def _what_would_go(self, visit: Visit, fits: Sequence[tuple[StoredMark, Fit]]) -> str | None:
+        real = blends = queries = 0
+        for mark, fit in fits:
+            calibration = known_of(mark, share=True).calibration
+            rows = len(calibration()[0]) if calibration else 0
+            lengths = run_lengths(mark, fit.tries * len(fits), self._terms.expose)
+            blends += sum(n for n, layer in zip(lengths, mark.layers(), strict=True) if layer.probes.reveals_data)
+            real, queries = real + rows, queries + fit.tries * (rows + 2 * sum(lengths))
+        parts = {
+            f"{real} of your real inputs, to calibrate on and as decoys": real,
+            f"{blends} probes that each blend two of your real inputs": blends,
+        }
+        what = ", and ".join(part for part, count in parts.items() if count)
+        queries = min(queries, self._terms.budget)
+        return f"this would send {visit.title} up to {what}, in at most {queries} queries" if what else None
+
+
+def _settled(search: Search, fit: Fit) -> Finding:
+    finding = search.finding()
+    if finding.outcome == "not shown":
+        fit.require_no_doubt()
+    return finding
+
+
+def _noting(finding: Finding, note: str) -> Finding:
+    return replace(finding, notes=(*finding.notes, note))

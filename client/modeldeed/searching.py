@@ -1,0 +1,145 @@
+"""Looking for a mark through the ways of calling a suspect. Every way is charged, so any order of looking is sound."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from modeldeed.findings import Finding
+from modeldeed.runs import LayerReader, Trial, local_runs
+from modeldeed.vault import StoredMark
+from modeldeed_marks.probes import Array
+from modeldeed_marks.readings import LABEL
+from modeldeed_marks.suspects import Classifier, SuspectBroke, SuspectFailed, require_same_order
+from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, Run, Tally
+
+HOPELESS = 0.001
+UNLIKELY = 0.01
+"""Ways after the first are less likely to begin with, and there are many, so they are given up sooner."""
+
+
+class Way(Protocol):
+    @property
+    def adapted(self) -> tuple[str, ...]: ...
+
+    def classify(self, inputs: Array) -> list[int | None]: ...
+
+
+@dataclass
+class Attempt:
+    """One way, and all that it has given."""
+
+    way: Way
+    is_first: bool
+    readers: dict[int, LayerReader] = field(default_factory=dict)
+    failure: SuspectFailed | None = None
+
+    @property
+    def predictions(self) -> list[int | None]:
+        return [predicted for reader in self.readers.values() for predicted in reader.predicted.values()]
+
+    @property
+    def has_answered(self) -> bool:
+        return any(predicted is not None for predicted in self.predictions)
+
+
+class Search:
+    """Of a suspect on this machine, which may be asked anything."""
+
+    def __init__(self, mark: StoredMark, ways: Iterable[Way], tries: int) -> None:
+        self.mark, self.tries, self.goal = mark, tries, mark.threshold
+        self._ways = iter(ways)
+        self._attempts: list[Attempt] = []
+
+    def finding(self) -> Finding:
+        """From the first run to reach the goal, or else the strongest."""
+        found = []
+        for attempt, trial in self._trials():
+            if attempt.has_answered:
+                found.append((attempt, trial))
+            if trial.run.end.reaches(self.goal) if self.mark.statement.is_drawn else trial.run.end.is_indicative:
+                return self._finding(attempt, trial)
+        finding = self._finding(*max(found, key=lambda one: one[1].strength)) if found else None
+        if finding is not None and finding.present:
+            return finding
+        for attempt in self._attempts:
+            # A suspect may refuse values in a wrong scale outright. Any other failure may be hiding the mark.
+            if attempt.failure and (attempt.is_first or attempt.has_answered):
+                raise attempt.failure
+        if finding is None:
+            raise SuspectFailed("the suspect gave NaN or no class for every probe", "check that it is not broken")
+        if self.mark.statement.is_drawn:
+            for attempt in self._attempts:
+                for reader in attempt.readers.values():
+                    if self.mark.statement.layers[reader.layer].reading == LABEL:
+                        self._require_same_order(attempt, reader)
+        return finding
+
+    def _trials(self) -> Iterator[tuple[Attempt, Trial]]:
+        for attempt in self._each_way():
+            layers = range(len(self.mark.statement.layers) if self.mark.statement.is_drawn else 1)
+            readers = (self._reader(attempt, layer) for layer in layers)
+            yield from self._until_failure(attempt, self._local_trials(attempt, readers))
+
+    def _local_trials(self, attempt: Attempt, readers: Iterable[LayerReader]) -> Iterator[Trial]:
+        for reader, run in local_runs(readers, reads_all=attempt.is_first):
+            if not self.mark.statement.is_drawn:
+                yield self._match(reader, range(self.mark.statement.layers[reader.layer].size))
+                return
+            yield reader.trial(run, self.goal, hopeless=0 if attempt.is_first else UNLIKELY, hope=TRUSTED_THRESHOLD)
+
+    def _match(self, reader: LayerReader, run: range) -> Trial:
+        """Owner-chosen labels have no threshold to stop at."""
+        tally = Tally.of(reader.results(run), reader.empty.outcomes, reader.empty.mark_size)
+        return Trial(reader.layer, run.start, Run(tally, tally))
+
+    def _each_way(self) -> Iterator[Attempt]:
+        yield from list(self._attempts)
+        for way in self._ways:
+            self._attempts.append(Attempt(way, is_first=not self._attempts))
+            yield self._attempts[-1]
+
+    def _reader(self, attempt: Attempt, layer: int) -> LayerReader:
+        attempt.readers[layer] = self._new_reader(layer, attempt.way.classify)
+        return attempt.readers[layer]
+
+    def _new_reader(self, layer: int, classify: Classifier) -> LayerReader:
+        return LayerReader.local(self.mark, layer, classify, self.tries)
+
+    def _until_failure(self, attempt: Attempt, trials: Iterator[Trial]) -> Iterator[tuple[Attempt, Trial]]:
+        try:
+            for trial in () if attempt.failure else trials:
+                yield attempt, trial
+        except SuspectFailed as failure:
+            if isinstance(failure, SuspectBroke) or (attempt.is_first and attempt.has_answered):
+                raise
+            attempt.failure = failure
+
+    def _require_same_order(self, attempt: Attempt, reader: LayerReader) -> None:
+        first, last = min(reader.predicted, default=0), max(reader.predicted, default=-1)
+        predicted = [reader.predicted.get(index) for index in range(first, last + 1)]
+        require_same_order(predicted, self.mark.answers(reader.layer, first, last + 1), reader.empty.outcomes)
+
+    def _finding(self, attempt: Attempt, trial: Trial) -> Finding:
+        mark, peak, predictions = self.mark, trial.run.peak, attempt.predictions
+        is_drawn = mark.statement.is_drawn
+        present = is_drawn and peak.reaches(TRUSTED_THRESHOLD)
+        tally, notes = peak if present else trial.run.end, []
+        if silent := predictions.count(None):
+            notes.append(f"the suspect gave NaN or no class for {silent} of {len(predictions)} probes")
+        if not is_drawn:
+            notes.append("you chose these labels, so a match proves nothing to anyone else")
+        return Finding(
+            outcome="present" if present else "indicative" if not is_drawn and tally.is_indicative else "not shown",
+            present=present,
+            bits=max(peak.bits, 0.0) if is_drawn else None,
+            threshold=mark.threshold,
+            reaches_threshold=is_drawn and peak.reaches(mark.threshold),
+            opened=tally.opened,
+            matched=tally.matched,
+            match_rate=tally.matched / tally.opened,
+            scheme=mark.statement.layers[trial.layer].scheme,
+            notes=tuple(notes),
+            mark=mark.name,
+            adapted=attempt.way.adapted,
+            tries=self.tries,
+        )
