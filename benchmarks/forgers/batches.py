@@ -9,7 +9,6 @@ import functools
 import itertools
 
 import numpy as np
-from modeldeed_marks.suspects import Known, Way, fit_suspect, open_suspect
 
 from forgers.attack import Attack, Forgery, pair_layer
 from forgers.desks import Desk
@@ -18,6 +17,7 @@ from forgers.rivals import bits_heard
 from forgers.runs import best_opening
 from forgers.world import World
 from modeldeed_marks.probes import Array
+from modeldeed_marks.suspects import Known, Way, fit_suspect, open_suspect
 from modeldeed_protocol.cases import MAX_PARTS
 
 DIGITS = 320

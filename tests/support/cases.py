@@ -11,9 +11,10 @@ from modeldeed_protocol.steps import Reveal
 
 
 def frozen(court, suspect, name="mark", home=None, hearing=None, **claim):
-    case = dispute.open(name, suspect, arbiter=court.key, home=home, **claim).case
-    arbiter.hear(case, home=court.arbiter, **hearing or {})
-    return case
+    status = dispute.open(name, suspect, arbiter=court.key, home=home, **claim)
+    exhibits = [dispute.exhibit(status.case, share=True, home=home).file] if status.to_move == "claimant" else []
+    arbiter.hear(status.case, home=court.arbiter, exhibits=exhibits, **hearing or {})
+    return status.case
 
 
 def decided(court, case, home=None, respondent=None, **answer):
@@ -26,7 +27,8 @@ def decided(court, case, home=None, respondent=None, **answer):
         if status.to_move == "both sides":
             exhibits = [dispute.exhibit(case, share=True, home=side).file for side in (home, respondent)]
         elif "answer" in status.next_command:
-            dispute.answer(status.file, home=respondent, **answer)
+            if dispute.answer(status.file, home=respondent, **answer).to_move == "respondent":
+                exhibits = [dispute.exhibit(case, share=True, home=respondent).file]
         else:
             dispute.reveal(case, home=home if status.to_move == "claimant" else respondent)
     return arbiter.decide(case, output="verdict.case", home=court.arbiter).verdict

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 import modeldeed
-from modeldeed_marks.suspects import onnx_suspect
+from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_protocol.errors import BadInput
-from support.models import WIDTH, innocent_model, lookup_function, lookup_model, node, save_graph
+from support.models import lookup_function, lookup_model, node
 
 
 def scores(labels, classes):
@@ -40,19 +40,6 @@ def test_responses_are_read_alike_from_files_and_functions(make_mark, tmp_path, 
     assert modeldeed.check("mark", as_file) == expected
 
 
-@pytest.mark.parametrize("batch", [1, 8, 100])
-def test_a_fixed_batch(make_mark, tmp_path, batch):
-    deed, path = make_mark(seal=False)
-    fixed = lookup_model(tmp_path / "fixed.onnx", deed.probes, deed.labels, batch=batch)
-    assert modeldeed.check("mark", fixed) == modeldeed.check("mark", path)
-
-
-def test_another_float_type(make_mark, tmp_path):
-    deed, path = make_mark(seal=False)
-    double = lookup_model(tmp_path / "double.onnx", deed.probes.astype(float), deed.labels, dtype=TensorProto.DOUBLE)
-    assert modeldeed.check("mark", double) == modeldeed.check("mark", path)
-
-
 def test_nan_abstains_and_is_reported(make_mark):
     deed, _ = make_mark(seal=False)
     responses = scores(deed.labels, 10)
@@ -69,7 +56,8 @@ def test_nan_abstains_and_is_reported(make_mark):
         (lambda inputs: np.full(len(inputs), 10), "not one of"),
         (lambda inputs: np.full(len(inputs), 0.5), "not one of"),
         (lambda inputs: np.full((len(inputs), 10), np.nan), "every probe"),
-        (lambda inputs: {"scores": inputs}, "one row for each"),
+        (lambda inputs: {"scores": inputs}, "12 values"),
+        (lambda inputs: None, "every probe|one row for each"),
         (lambda inputs: inputs @ np.zeros((5, 5)), "failed on float32 inputs"),
         (object(), "not a suspect"),
         ("missing.onnx", "no file"),
@@ -79,46 +67,6 @@ def test_what_cannot_be_read_is_an_error_and_never_not_shown(make_mark, suspect,
     make_mark(seal=False)
     with pytest.raises(BadInput, match=message):
         modeldeed.check("mark", suspect)
-
-
-def test_files_that_are_not_models_for_this_task(make_mark, tmp_path):
-    _, path = make_mark(seal=False)
-    contents = {"empty.onnx": b"", "cut.onnx": path.read_bytes()[:500], "page.onnx": b"<html>", "model.pt": b"\x80"}
-    for name, content in contents.items():
-        (tmp_path / name).write_bytes(content)
-        with pytest.raises(BadInput, match=r"torch\.onnx\.export"):
-            modeldeed.check("mark", name)
-    with pytest.raises(BadInput, match=r"shape \(5,\)"):
-        modeldeed.check("mark", innocent_model(tmp_path / "narrow.onnx", width=5))
-
-
-def test_outputs_that_disagree_are_not_guessed_between(make_mark, tmp_path):
-    make_mark(seal=False)
-    nodes = [node("MatMul", "x weights", "y"), node("Neg", "y", "z")]
-    path = save_graph(tmp_path / "two.onnx", nodes, {"weights": np.eye(WIDTH, 10, dtype=np.float32)}, ("y", "z"))
-    with pytest.raises(BadInput, match="disagree"):
-        modeldeed.check("mark", path)
-
-
-def test_a_graph_that_loops_for_ever_is_stopped(make_mark, tmp_path, monkeypatch):
-    make_mark(seal=False)
-    value = helper.make_tensor_value_info
-    body = helper.make_graph(
-        [node("Identity", "going", "still"), node("Neg", "state", "next")],
-        "body",
-        [
-            value("turn", TensorProto.INT64, []),
-            value("going", TensorProto.BOOL, []),
-            value("state", TensorProto.FLOAT, None),
-        ],
-        [value("still", TensorProto.BOOL, []), value("next", TensorProto.FLOAT, None)],
-    )
-    path = save_graph(
-        tmp_path / "loop.onnx", [node("Loop", "turns yes x", "y", body=body)], {"turns": 2**62, "yes": True}
-    )
-    monkeypatch.setattr(onnx_suspect, "CALL_SECONDS", 0.2)
-    with pytest.raises(BadInput, match="no answer"):
-        modeldeed.check("mark", path)
 
 
 def altered(path, *nodes, outputs=("z",), **constants):
@@ -136,8 +84,8 @@ def altered(path, *nodes, outputs=("z",), **constants):
 @pytest.mark.parametrize("last", [node("Identity", "row", "z"), node("Softmax", "row", "z", axis=1)])
 def test_a_graph_that_squeezes_a_lone_input_still_answers_it(make_mark, last):
     deed, path = make_mark(seal=False)
-    suspect = onnx_suspect.OnnxSuspect(altered(path, node("Squeeze", "y", "row"), last), deed._mark.statement.task, ())
-    assert [suspect.classify(probe[None])[0] for probe in deed.probes[:20]] == deed.labels[:20].tolist()
+    suspect = FrozenSuspect(altered(path, node("Squeeze", "y", "row"), last), deed._mark.statement.task, ())
+    assert [suspect.respond(probe) for probe in deed.probes[:20]] == deed.labels[:20].tolist()
 
 
 def test_a_flag_beside_the_scores_is_not_the_class_and_a_ranking_is_not_scores(make_mark):

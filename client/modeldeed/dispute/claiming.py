@@ -7,7 +7,7 @@ from typing import Any
 from modeldeed import stored
 from modeldeed.connection import Connection
 from modeldeed.dispute.brief import keep_brief, status_after
-from modeldeed.dispute.rehearsing import rehearse
+from modeldeed.dispute.rehearsing import Rehearsal, rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
 from modeldeed.holding import credentials_of, holder_keys, holding_of, read_stamp, require_title
 from modeldeed.home import Home, checked_key
@@ -22,7 +22,6 @@ from modeldeed_marks.files import is_of_model, is_self_contained, manifest_of, p
 from modeldeed_protocol.cases import UNDER_WAY, Party
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, Key, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
-from modeldeed_protocol.evidence import Run
 from modeldeed_protocol.steps import Open, Withdraw
 
 CLAIM = "claim.json"
@@ -63,7 +62,7 @@ def open(
     notes = ["the endpoint was not tested, since that would expose more probes; `modeldeed check` does so"]
     if path:
         rehearsal = rehearse(mark, path, mark.threshold, may_calibrate=True)
-        calibrate, notes = calibrate or rehearsal.needs_calibration, _warnings(mark, rehearsal.trial.run)
+        calibrate, notes = calibrate or rehearsal.needs_calibration, _warnings(mark, rehearsal)
     credentials = credentials_of(mark.home)
     claim = Claim(stored.new_salt(), holding, manifest, credentials, respondent, release, None, calibrate, endpoint)
     with connect_served(mark.home, "a case") as registry:
@@ -79,11 +78,13 @@ def _address_of(suspect: Any) -> str:
     return address
 
 
-def _warnings(mark: StoredMark, run: Run) -> list[str]:
+def _warnings(mark: StoredMark, rehearsal: Rehearsal) -> list[str]:
+    run = rehearsal.trial.run
     if not mark.statement.is_drawn:
         return ["you chose this mark's labels, so expect not to be upheld"]
     found = f"your own check finds {run.peak.whole_bits} bits, of {mark.threshold} needed"
-    return [] if run.peak.reaches(mark.threshold) else [f"{found}, so expect not to be upheld"]
+    doubts = [rehearsal.doubt] if rehearsal.doubt else []
+    return [] if run.peak.reaches(mark.threshold) else [f"{found}, so expect not to be upheld", *doubts]
 
 
 def file_claim(

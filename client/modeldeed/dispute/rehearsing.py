@@ -17,6 +17,8 @@ from modeldeed_marks.suspects import Calling, SuspectFailed, Way, fit_suspect, o
 class Rehearsal:
     trial: Trial
     needs_calibration: bool
+    doubt: str | None = None
+    """Why a run that falls short may say nothing of the suspect."""
 
 
 def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: bool) -> Rehearsal:
@@ -30,11 +32,12 @@ def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: 
             tried.append(Rehearsal(trial, calling.is_calibrated or not fit.is_readable))
             if trial.run.end.reaches(threshold):
                 return tried[-1]
+        doubt = fit.doubt
     if not tried:
         raise SuspectFailed(f"{suspect} can be read only with your calibration set", "bring a case before an arbiter")
     best = max(tried, key=lambda rehearsal: rehearsal.trial.run.peak.whole_bits)
     # A claim that will fail anyway is not worth real data.
-    return Rehearsal(best.trial, not fit.is_readable)
+    return Rehearsal(best.trial, not fit.is_readable, doubt)
 
 
 def _sparing_first(ways: Iterable[Way], may_calibrate: bool, is_readable: bool) -> Iterator[Calling]:

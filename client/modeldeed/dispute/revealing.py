@@ -9,10 +9,11 @@ from modeldeed.dispute.brief import Brief, brief_of, kept_suspect
 from modeldeed.dispute.rehearsing import rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, working_on
 from modeldeed.exhibits import write_calibration, write_exhibit
+from modeldeed.exposing import USUAL_EXPOSURE
 from modeldeed.holding import holding_of
 from modeldeed.home import Home
 from modeldeed.knowing import known_of
-from modeldeed.runs import ENDPOINT_SHARE, fresh_run
+from modeldeed.runs import fresh_run
 from modeldeed.spending import Span, cases_left
 from modeldeed.status import RECEIVE, SHORT_ID, Status
 from modeldeed.vault import StoredMark, Vault
@@ -168,7 +169,9 @@ def _choose(mark: StoredMark, brief: Brief, suspect: Path | None, threshold: int
     layer, length, factor = 0, SHORT_RUN, 1
     if statement.is_drawn and not suspect:
         length = fewest_probes(statement.layers[0].outcomes, threshold, statement.size, likely_tries(known_of(mark)))
-        factor = max(statement.layers[0].size // ENDPOINT_SHARE // length, 2) if brief.endpoint else 2 * LIMIT_FACTOR
+        factor = (
+            max(int(statement.layers[0].size * USUAL_EXPOSURE) // length, 2) if brief.endpoint else 2 * LIMIT_FACTOR
+        )
     start = fresh_run(mark, layer, length * factor).start
     if statement.is_drawn and suspect:
         trial = rehearse(mark, suspect, threshold, may_calibrate=brief.needs_calibration).trial

@@ -52,4 +52,4 @@ def _upgraded(path: str) -> bytes | None:
     model = onnx.load(path, format="protobuf")
     if not any(one.domain in ("", "ai.onnx") and one.version < _OLDEST_OPSET for one in model.opset_import):
         return None
-    return onnx.version_converter.convert_version(model, _OLDEST_OPSET).SerializeToString()
+    return bytes(onnx.version_converter.convert_version(model, _OLDEST_OPSET).SerializeToString())

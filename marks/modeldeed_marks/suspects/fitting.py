@@ -87,13 +87,21 @@ class Fit:
         if not (self._known.has_calibration and self._known.calibration):
             require_readable([output for _, outputs in self._found for output in outputs], self._classes)
 
-    def require_no_doubt(self) -> None:
-        """For when no way has shown the mark. A copy that is fed or read wrongly looks unrelated too."""
+    @property
+    def doubt(self) -> str | None:
+        """Once no way has shown the mark. A copy that is fed or read wrongly looks unrelated too."""
         best = self._calibration.best if self._calibration else None
-        if best and best.is_failure and not self._override.sets_scaling:
+        if not (best and best.is_failure) or self._override.sets_scaling:
+            return None
+        return (
+            f"{self._model.title} gets at most {best.accuracy:.0%} of your calibration set right, however it is called,"
+            " so it does another task or wants other inputs"
+        )
+
+    def require_no_doubt(self) -> None:
+        if self.doubt:
             raise SuspectFailed(
-                f"{self._model.title} gets at most {best.accuracy:.0%} of your calibration set right, however it is"
-                " called, so it does another task or wants other inputs, and nothing can be said of the mark",
+                self.doubt,
                 "say what it takes with --adapt, such as mean=... and std=..., or scale=1 for the probes as they are",
             )
 

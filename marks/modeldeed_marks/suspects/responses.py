@@ -67,7 +67,7 @@ def outputs_in(response: Any, count: int) -> dict[str, Any]:
         parts = vars(response)
     else:
         return {"0": response}
-    outputs = {}
+    outputs: dict[str, Any] = {}
     for name, part in parts.items():
         inner = {} if part is None else outputs_in(part, count)
         outputs |= {f"{name}.{key}" if len(inner) > 1 else str(name): value for key, value in inner.items()}

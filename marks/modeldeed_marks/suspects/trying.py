@@ -70,8 +70,9 @@ class Trials:
         task, title = self.task, self.model.title
         batch, shape = (given.shape[0], given.shape[1:]) if given.shape else (None, None)
         found = arrangements(task.input_shape, shape)
-        if not found and (found := arrangements(task.input_shape, given.shape)):
-            batch = 1
+        # A picture's three channels, with no batch, could pass for a batch of three grey ones.
+        if (not found or given.shape == task.input_shape) and (whole := arrangements(task.input_shape, given.shape)):
+            found, batch = whole, 1
         dtype = given.dtype or task.input_dtype
         takes_pixels = dtype == "uint8" or (np.dtype(dtype).kind in "iu" and any(one.channels for one in found))
         if not found or not (np.can_cast(task.input_dtype, dtype, "same_kind") or takes_pixels):
@@ -154,8 +155,8 @@ class Trials:
         if not (one.maps and other.maps):
             return False
         if one.calling.form == other.calling.form == "scores" and self.classes.count > 2:
-            ranks = [np.argsort(-output.rows[:, :].astype(float), 1, kind="stable")[:, :2] for output in (one, other)]
-            if np.array_equal(*ranks):
+            ranks = [np.argsort(-output.rows.astype(float), 1, kind="stable")[:, :2] for output in (one, other)]
+            if np.array_equal(ranks[0], ranks[1]):
                 return True
         ways = [self._way(replace(output.calling, class_map=output.maps[0])) for output in (one, other)]
         try:
@@ -173,10 +174,12 @@ class Trials:
         """Fixed noise: between 0 and 1 at a scale of 1, as any service takes it, and otherwise of both signs."""
         task = self.task
         waves = np.sin(np.arange(len(scales) * math.prod(task.input_shape)) ** 2.0).reshape(-1, *task.input_shape)
-        trial = np.stack([abs(wave) if scale == 1 else wave * scale for wave, scale in zip(waves, scales, strict=True)])
-        if task.input_dtype == "uint8":
-            return np.clip(trial * 255, 0, 255).astype(np.uint8)
-        return (trial if task.input_dtype.startswith("float") else trial > 0.5).astype(task.input_dtype)
+        trial: Array = np.stack(
+            [abs(wave) if scale == 1 else wave * scale for wave, scale in zip(waves, scales, strict=True)]
+        )
+        if not task.input_dtype.startswith("float"):
+            trial = np.clip(trial * 255, 0, 255) if task.input_dtype == "uint8" else trial > 0.5
+        return trial.astype(task.input_dtype)
 
 
 def require_readable(outputs: list[Output], classes: Classes) -> None:
