@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from modeldeed.auditing import audit_run as audit_run
     from modeldeed.auditing import audit_timestamp as audit_timestamp
     from modeldeed.backup import export_vault as export_vault
-    from modeldeed.checking import Finding as Finding
     from modeldeed.checking import check as check
     from modeldeed.committing import commit as commit
     from modeldeed.deed import Deed as Deed
     from modeldeed.deed import list_deeds as list_deeds
     from modeldeed.deed import load as load
+    from modeldeed.findings import Finding as Finding
     from modeldeed.home import Home as Home
     from modeldeed.notarising import accept_licence as accept_licence
     from modeldeed.notarising import anchor as anchor
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _DEFINED_IN = {
     "Deed": "modeldeed.deed",
     "Endpoint": "modeldeed_marks.endpoints",
-    "Finding": "modeldeed.checking",
+    "Finding": "modeldeed.findings",
     "Home": "modeldeed.home",
     "ModeldeedError": "modeldeed_protocol.errors",
     "Survey": "modeldeed.surveying",

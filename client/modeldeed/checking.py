@@ -5,11 +5,13 @@ from typing import Any
 
 from modeldeed.examining import USUAL_BUDGET, Adapt, Consent, Terms, examining
 from modeldeed.exposing import USUAL_EXPOSURE
-from modeldeed.findings import Finding as Finding
+from modeldeed.findings import Finding
+from modeldeed.gathering import Suspect, is_folder_of_suspects
 from modeldeed.home import Home
 from modeldeed.searching import Search
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.suspects import Classifier
+from modeldeed_protocol.errors import BadInput
 
 
 def check(
@@ -30,7 +32,10 @@ def check(
     only with `share`, which may be a function that is told what would go. `adapt` says how to call the suspect, where
     that cannot be worked out.
     """
-    return examine(Vault(home).open(name), suspect, local=local, share=share, adapt=adapt, budget=budget, expose=expose)
+    if isinstance(suspect, list | tuple) or is_folder_of_suspects(suspect):
+        raise BadInput("that is not one suspect, and may be several", "pass it to `check_many`")
+    mark, suspect = Vault(home).open(name), Suspect.of(suspect).opened()
+    return examine(mark, suspect, local=local, share=share, adapt=adapt, budget=budget, expose=expose)
 
 
 def examine(mark: StoredMark, suspect: Any, **options: Any) -> Finding:

@@ -1,6 +1,7 @@
 """Turning what an owner names, folders included, into a list of suspects that can each be shown by name."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +21,8 @@ MAX_SUSPECTS = 10_000
 MODEL_SUFFIXES = {".onnx", ".ort", ".safetensors", ".h5", ".keras", ".pb", ".tflite", ".gguf", *PICKLE_SUFFIXES}
 """Those that cannot be run are listed too, as errors, so that no model is passed over in silence."""
 
+_LIKE_A_URL = re.compile(r"://|[?@]|^[\w.-]+:[0-9]+(/|$)")
+
 
 @dataclass(frozen=True)
 class Suspect:
@@ -38,11 +41,7 @@ class Suspect:
             except ModeldeedError as problem:
                 return cls("a URL" if is_url(source) else title, None, problem)
             return cls(endpoint.address if is_url(source) else title, endpoint)
-        if (
-            isinstance(source, str)
-            and any(sign in source for sign in ("://", "?", "@"))
-            and not os.path.lexists(source)
-        ):
+        if isinstance(source, str) and _LIKE_A_URL.search(source) and not os.path.lexists(source):
             return cls(
                 "a URL", None, BadInput("the suspect is neither a file nor an http(s) URL", "start it with https://")
             )

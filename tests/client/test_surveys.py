@@ -58,6 +58,8 @@ def test_in_python_suspects_may_be_of_any_kind(finds):
     surveys = modeldeed.check_many("mark", [lambda batch: 1 / 0, 5, lookup_function(deed.probes, deed.labels)])
     assert [bool(survey) for survey in surveys] == [False, False, True] and surveys[2].finding.present
     assert "division by zero" in str(surveys[0].error) and "not a suspect" in str(surveys[1].error)
+    with pytest.raises(modeldeed.ModeldeedError, match="check_many"):
+        modeldeed.check("mark", finds)
 
 
 def test_all_names_the_newest_mark_and_charges_for_those_that_fit(releases):
@@ -130,6 +132,7 @@ def test_a_damaged_mark_hides_no_other_but_forbids_not_shown(releases, home):
         ("check --all narrow.onnx", "none of your marks fits"),
         ("check other mark.onnx mark.onnx", "no mark named 'other'"),
         ("check mark mark.onnx --adapt size=3", "cannot be adapted"),
+        ("check mark 127.0.0.1:1/invocations?key=s3cret", "neither a file nor an http"),
         ("check mark mark.onnx --budget 0", "not a query budget"),
         ("check mark mark.onnx --expose 10", "not a share"),
         ("check mark mark.onnx --local --budget 5", "lifts the limits"),

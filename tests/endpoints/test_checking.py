@@ -8,8 +8,12 @@ import pytest
 import modeldeed
 from modeldeed import journal
 from modeldeed.prospects import chance_of_reaching
+from modeldeed.registering import register
+from modeldeed.registries import connect
 from modeldeed_marks.endpoints import BudgetSpent, Unavailable
 from modeldeed_marks.endpoints.decoys import decoys_like
+from modeldeed_marks.probes import ProbeSet
+from modeldeed_marks.readings import LABEL, PAIR
 from modeldeed_protocol.evidence import Tally
 from support.commands import refusal, run, run_json, snapshot
 from support.endpoints import PATHS, Reply, description_of, serve
@@ -252,3 +256,21 @@ def test_a_description_in_a_folder_of_suspects_is_not_followed(deed):
         (survey,) = modeldeed.check_many("mark", "download")
         assert "no model in download" in str(survey.error) and not server.requests
         assert modeldeed.check("mark", Path("download/api.json")).present
+
+
+def test_blends_go_only_with_consent_and_only_if_the_bare_probes_show_nothing(home):
+    bare, blends, pairs = random_probes(400), random_probes(400, seed=1), np.tile([3, 7], (400, 1))
+    layers = [
+        ProbeSet("triggers/v1", LABEL, 10, bare),
+        ProbeSet("boundary/v1", PAIR, 2, blends, pairs, reveals_data=True),
+    ]
+    with connect(home) as registry:
+        deed = modeldeed.Deed(register("mark", registry, layers, classes=10))
+    with serve(lookup_function(deed.probes, deed.labels)) as server:
+        assert modeldeed.check("mark", server.url, share=True).scheme == "triggers/v1"
+    assert not among(blends, server.inputs)
+    with serve(lookup_function(deed.probes, np.where(np.arange(800) < 400, 0, deed.labels))) as server:
+        (note,) = modeldeed.check("mark", server.url).notes
+        assert "up to 154 probes that each blend two of your real inputs" in note and not among(blends, server.inputs)
+        finding = modeldeed.check("mark", server.url, share=True)
+    assert (finding.present, finding.scheme, len(among(blends, server.inputs))) == (True, "boundary/v1", 80)

@@ -120,6 +120,8 @@ def test_several_outputs_keep_their_names_and_nan_stays_nan(convention):
         ([[0, 1], [0.25, 0.75]], {"output": [[0.0, 1.0], [0.25, 0.75]]}),
         ([{"cat": 1, "dog": 0}] * 2, {"output": [{"cat": 1.0, "dog": 0.0}] * 2}),
         ([{"class": 1, "confidence": 0.5}] * 2, {"class": [1, 1], "confidence": [0.5, 0.5]}),
+        ([{"y": 1, "score": 0.5}] * 2, {"y": [1, 1], "score": [0.5, 0.5]}),
+        ([[{"class_id": n, "rank": 1, "prob": n / 4} for n in (3, 1)]] * 2, {"output": [{"3": 0.75, "1": 0.25}] * 2}),
         ([[["cat", 0.2], ["dog", 0.8]]] * 2, {"output": [{"cat": 0.2, "dog": 0.8}] * 2}),
         (
             [[{"score": 0.8, "label": "dog"}, {"score": 0.2, "label": "cat"}]] * 2,

@@ -2,11 +2,19 @@ import base64
 import gzip
 import itertools
 import logging
+import ssl
 import time
 import traceback
+from datetime import datetime
+from ipaddress import ip_address
+from pathlib import Path
 
 import numpy as np
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from modeldeed_marks.endpoints import Endpoint, InputsRejected, Unavailable, line
 from modeldeed_protocol.errors import BadInput, ModeldeedError
@@ -99,12 +107,38 @@ def test_no_cookie_carries_from_one_request_to_the_next():
     assert "Cookie" not in server.requests[-1].headers
 
 
-def test_a_proxy_from_the_environment_is_not_used_for_loopback(monkeypatch):
-    with listen(lambda request: Reply(502)) as proxy, after() as server:
+def test_a_proxy_from_the_environment_is_used_except_for_loopback(monkeypatch):
+    with listen(lambda request: Reply(407)) as proxy, after() as server:
         monkeypatch.setenv("http_proxy", proxy.root)
         monkeypatch.setenv("no_proxy", "")
         ask(server)
-    assert not proxy.requests
+        assert not proxy.requests
+        monkeypatch.setattr(line, "_LOOPBACK", set())
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        with pytest.raises(Unavailable, match="407"):
+            ask(server)
+    assert len(proxy.requests) == len(server.requests) == 1
+
+
+def test_nothing_goes_to_a_server_whose_certificate_is_not_trusted(monkeypatch):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    Path("cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    Path("key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert.pem", "key.pem")
+    with after() as server:
+        server.get_request = lambda: (context.wrap_socket(server.socket.accept()[0], server_side=True), ("", 0))
+        server.url = server.url.replace("http:", "https:")
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            ask(server)
+        assert not server.requests
+        monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+        assert np.array_equal(ask(server), INPUTS)
 
 
 def test_an_endless_or_compressed_answer_is_not_read_whole():

@@ -44,6 +44,9 @@ def listen(respond):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
+        def log_message(self, *arguments):
+            pass
+
         def do_GET(self):
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             server.requests.append(request := Request(self.command, url.path, url.query, self.headers, body))

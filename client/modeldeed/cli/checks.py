@@ -72,7 +72,7 @@ def check(
         raise BadInput(
             f"--all tries every mark, and {sources[0]!r} names one", f"leave it out, or write ./{sources[0]}"
         )
-    options |= {"share": share or _ask, "adapt": Override.parse(adapt)}
+    options |= {"share": _tell if share else _ask, "adapt": Override.parse(adapt)}
     suspects = gather(sources, headers=headers, batch=batch, rate=rate)
     is_one = len(sources) == 1 and not is_folder_of_suspects(sources[0])
     if is_one and name is not None:
@@ -92,6 +92,11 @@ def _header(text: str) -> tuple[str, str]:
     if not value.strip():
         raise BadInput("a header has no value", "give it in quotes, as --header 'Name: value'")
     return name, value
+
+
+def _tell(question: str) -> bool:
+    click.echo(f"note: {printable(question)}; you allowed it", err=True)
+    return True
 
 
 def _ask(question: str) -> bool:

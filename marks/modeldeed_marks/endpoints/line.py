@@ -53,7 +53,10 @@ class Line:
         self.refusal: Unavailable | None = None
         scheme, host, _ = access.origin
         proxy = None if host in _LOOPBACK or proxy_bypass(host) else getproxies().get(scheme)
-        self._transport = httpx.HTTPTransport(proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"))
+        try:
+            self._transport = httpx.HTTPTransport(proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"))
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise BadInput(f"{scheme.upper()}_PROXY cannot be used", "give an http(s) proxy, or unset it") from None
         self.close = weakref.finalize(self, self._transport.close)
 
     def post(self, path: str, body: Any, headers: dict[str, str] | None = None) -> Any:

@@ -16,6 +16,8 @@ UNNAMED = "output"
 MAX_OUTPUTS = 64
 
 _STEP = re.compile(r"""\[\s*(?:"([^"]*)"|'([^']*)'|(-?[0-9]+|\*))\s*\]|\.?([^.\[\]]+)""")
+_CLASS_KEY = re.compile(r"(?i)(predicted_?|top_?)?(class(es)?|labels?|predictions?|index)(_?(ids?|index|name))?")
+_SCORE_KEY = re.compile(r"(?i)scores?|prob|proba|probability|confidence")
 
 
 class Named(dict[str, Any]):
@@ -80,12 +82,18 @@ def _plain(row: Any) -> Any:
         row = row[0]
     if not (isinstance(row, list) and row):
         return row
-    pairs = [list(item.values()) if isinstance(item, dict) else item for item in row]
+    pairs = [_label_and_score(item) if isinstance(item, dict) else item for item in row]
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         return row
     pairs = [pair if isinstance(pair[0], str) else pair[::-1] for pair in pairs]
     is_ranking = all(isinstance(label, str) and _is_number(score) for label, score in pairs)
     return _Scores(pairs) if is_ranking else row
+
+
+def _label_and_score(item: dict[str, Any]) -> list[Any]:
+    labels = [str(value) for key, value in item.items() if _CLASS_KEY.fullmatch(key)]
+    scores = [value for key, value in item.items() if _SCORE_KEY.fullmatch(key)]
+    return [labels[0], scores[0]] if labels and scores else list(item.values())
 
 
 class _Scores(dict[str, Any]):
@@ -96,7 +104,7 @@ def _is_scores(row: dict[str, Any]) -> bool:
     if isinstance(row, Named | _Scores):
         return isinstance(row, _Scores)
     # {"class": 3, "confidence": 0.9} is all numbers too.
-    names_a_class = any(re.fullmatch(r"(?i)(predicted_?)?(class|label|prediction|index)(_?id)?", key) for key in row)
+    names_a_class = any(_CLASS_KEY.fullmatch(key) or _SCORE_KEY.fullmatch(key) for key in row)
     return len(row) > 1 and not names_a_class and all(score is None or _is_number(score) for score in row.values())
 
 
