@@ -1,18 +1,20 @@
 """Committing to an owner's own probes, for their own training loop."""
 
+import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from modeldeed import registering
+from modeldeed import datafiles, registering
 from modeldeed.deed import CHOSEN_NOTE, Deed
 from modeldeed.home import Home
 from modeldeed.registries import connect
 from modeldeed.stored import PathLike
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_marks.probes import Array, ProbeSet
+from modeldeed_marks.probes import Array, ProbeSet, as_array
 from modeldeed_marks.readings import LABEL
 from modeldeed_marks.suspects.responses import Classes
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH
@@ -31,23 +33,29 @@ def commit(
     classes: int | Sequence[str] | Sequence[int],
     name: str,
     *,
-    examples: tuple[Any, Any] | None = None,
+    examples: Any = None,
     labels: Any = None,
+    preprocess: datafiles.Preprocess | None = None,
     licence: PathLike | None = None,
     home: Home | None = None,
 ) -> Deed:
     """Commit to probes and get their drawn labels. Train on `deed.probes` and `deed.labels`, then `seal` the model.
 
+    Probes, examples and labels are arrays, lists, tensors, data frames, or the paths of files or of folders of images.
+    `preprocess` makes an input of each image.
     `classes` is a count, or the classes' names in the order of the model's scores. `examples` is a small labelled
     calibration set. With `labels`, you choose the answers, and the mark can never be more than indicative.
     `licence` is the file from an owner whose marked model yours builds on. The same call again returns the same deed.
     """
-    vault, known = Vault(home), _classes(classes)
-    inputs = _inputs(probes, "probes")
-    _require_distinct(inputs)
+    vault, known = Vault(home), checked_classes(classes)
+    data = datafiles.data_of(probes, preprocess=preprocess) or datafiles.Data(probes)
+    inputs = _inputs(data.inputs, "probes")
+    _require_distinct(inputs, data.names)
+    if isinstance(labels, str | os.PathLike):
+        labels = datafiles.read_labels(Path(labels), data)
     chosen = None if labels is None else _indexes(labels, known, len(inputs), "probes")
     probe_set = ProbeSet(SCHEME, LABEL, known.count, inputs, labels=chosen)
-    calibration = None if examples is None else _calibration(examples, inputs, known)
+    calibration = None if examples is None else _calibration(examples, data, inputs, known)
     with vault.lock(name):
         if mark := vault.find(name):
             _require_same(mark, probe_set, known)
@@ -65,10 +73,10 @@ def commit(
                 )
     if chosen is not None:
         warnings.warn(CHOSEN_NOTE, WeakerMarkWarning, stacklevel=2)
-    return Deed(mark)
+    return Deed(mark, remarks=data.notes)
 
 
-def _classes(classes: Any) -> Classes:
+def checked_classes(classes: Any) -> Classes:
     hint = "give the number of classes, or a list of their names"
     if isinstance(classes, int | np.integer):
         known = Classes(int(classes))
@@ -86,13 +94,15 @@ def _classes(classes: Any) -> Classes:
 
 def _array(given: Any, what: str) -> Array:
     try:
-        return np.array(given.detach().cpu().numpy() if hasattr(given, "detach") else given, order="C")
+        return np.array(as_array(given), order="C")
     except (ValueError, TypeError) as error:
         raise BadInput(f"the {what} do not make an array ({error})", "give them all one shape") from error
 
 
 def _inputs(given: Any, what: str) -> Array:
     inputs, hint = _array(given, what), "give a numeric array with one row for each, as the model takes them"
+    if inputs.dtype.kind in "US" and inputs.ndim == 1:
+        raise datafiles.text_is_unsupported(f"the {what}")
     if inputs.dtype.name not in get_args(Dtype):
         raise BadInput(f"the {what} are of type {inputs.dtype}", hint)
     if not 2 <= inputs.ndim <= MAX_DIMENSIONS + 1 or inputs.size == 0:
@@ -105,11 +115,13 @@ def _inputs(given: Any, what: str) -> Array:
     return inputs.astype(inputs.dtype.newbyteorder("="), copy=False)
 
 
-def _require_distinct(inputs: Array) -> None:
+def _require_distinct(inputs: Array, names: Sequence[str]) -> None:
     first_seen: dict[bytes, int] = {}
-    for index, row in enumerate(inputs):
+    # Adding zero makes -0.0 into 0.0, which no model tells apart.
+    for index, row in enumerate(inputs + 0.0 if inputs.dtype.kind == "f" else inputs):
         if (first := first_seen.setdefault(row.tobytes(), index)) != index:
-            raise BadInput(f"probes {first} and {index} are the same, and could get different answers", "remove one")
+            which = f"{names[first]} and {names[index]}" if names else f"{first} and {index}"
+            raise BadInput(f"probes {which} are the same, and could get different answers", "remove one")
 
 
 def _indexes(given: Any, classes: Classes, count: int, what: str) -> Array:
@@ -123,10 +135,21 @@ def _indexes(given: Any, classes: Classes, count: int, what: str) -> Array:
             f"label {row} is {labels.ravel().tolist()[row]!r:.60}, which is not one of the {classes.count} classes",
             "use the classes' names, or numbers from 0",
         )
+    if len(set(indexes)) == 1:
+        raise BadInput(
+            f"the labels of the {what} are all of one class, which a model that knows nothing could match",
+            "give labels of several classes",
+        )
     return np.array(indexes, np.int64)
 
 
-def _calibration(examples: Any, probes: Array, classes: Classes) -> tuple[Array, Array]:
+def _calibration(examples: Any, like: datafiles.Data, probes: Array, classes: Classes) -> tuple[Array, Array]:
+    if data := datafiles.data_of(examples, preprocess=like.preprocess or datafiles.Pixels.like(probes.shape[1:])):
+        if data.labels is None:
+            raise BadInput(
+                "the examples have no labels", "add a `y` array, a `label` column or a folder for each class"
+            )
+        examples = data.in_order_of(like).inputs, data.labels
     if not isinstance(examples, tuple | list) or len(examples) != 2:
         raise BadInput("the examples are not a pair", "pass examples=(inputs, labels)")
     inputs = _inputs(examples[0], "examples")

@@ -47,6 +47,18 @@ class ProbeSet:
         return answers if self.pairs is None else self.pairs[np.arange(len(self)), answers]
 
 
+def as_array(values: Any) -> Array:
+    """An array from a tensor on any device, a list of tensors, a data frame or whatever NumPy takes."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat16" in str(values.dtype) else values
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return np.stack([as_array(value) for value in values])
+    array = np.asarray(values)
+    # A frame whose columns differ in type comes as objects.
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
 def input_of(probe: Probe) -> Array:
     return np.frombuffer(probe.data, _little_endian(probe.dtype)).reshape(probe.shape).astype(probe.dtype)
 

@@ -28,7 +28,7 @@ def test_committing_the_same_probes_under_another_name_draws_new_answers():
     assert (other.labels == first.labels).mean() < 0.3
 
 
-@pytest.mark.parametrize("changes", [{"probes": PROBES[1:]}, {"classes": 9}, {"labels": [0] * 200}])
+@pytest.mark.parametrize("changes", [{"probes": PROBES[1:]}, {"classes": 9}, {"labels": [0, 1] * 100}])
 def test_a_name_is_not_given_to_other_probes(changes):
     modeldeed.commit(PROBES, 10, "mark")
     with pytest.raises(Refused, match="other probes"):
@@ -57,6 +57,10 @@ def test_classes_by_name(names, make_mark):
         ({"labels": [0] * 199}, "one label for each"),
         ({"labels": [10] * 200}, "label 0 is 10"),
         ({"examples": (PROBES[:, :3], [0] * 200)}, "examples"),
+        ({"labels": [3] * 200}, "all of one class"),
+        ({"examples": (PROBES, [3] * 200)}, "all of one class"),
+        ({"probes": np.vstack([PROBES, np.zeros(12), -np.zeros(12)])}, "probes 200 and 201 are the same"),
+        ({"probes": ["What is a cat?", "What is a dog?"]}, "prompts"),
         ({"name": "../escape"}, "cannot name"),
     ],
 )
