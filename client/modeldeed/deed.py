@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from modeldeed import stored
-from modeldeed.extras import needs_train_extra
+from modeldeed.extras import needs_extra
 from modeldeed.home import Home
+from modeldeed.releasing import folder_destination, release
 from modeldeed.spending import cases_left
 from modeldeed.vault import BASE_MODEL, Cost, StoredMark, Vault
 from modeldeed_judge.wording import iso_time
@@ -33,8 +34,8 @@ LOCAL_NOTE = (
 
 
 class Deed:
-    def __init__(self, mark: StoredMark, like: "nn.Module | None" = None) -> None:
-        self._mark, self.name = mark, mark.name
+    def __init__(self, mark: StoredMark, like: "nn.Module | None" = None, remarks: tuple[str, ...] = ()) -> None:
+        self._mark, self.name, self._remarks = mark, mark.name, remarks
         if like is not None:
             self.model = self._with_marked_weights(like)
 
@@ -60,9 +61,14 @@ class Deed:
         return self._mark.seal_record.cost if self._mark.is_sealed else None
 
     @property
+    def parent(self) -> str | None:
+        """The name of the previous version's mark."""
+        return self._mark.record.earlier[-1].name if self._mark.record.earlier else None
+
+    @property
     def notes(self) -> list[str]:
         notes = {LOCAL_NOTE: self.is_local and not self._mark.anchors(), CHOSEN_NOTE: not self._mark.statement.is_drawn}
-        return [note for note, applies in notes.items() if applies]
+        return [*self._remarks, *(note for note, applies in notes.items() if applies)]
 
     @property
     def blended(self) -> int:
@@ -97,14 +103,17 @@ class Deed:
         """The model as it was before it was marked."""
         if BASE_MODEL not in self._mark.record.files:
             raise NotFound(f"the mark {self.name!r} was not made by `protect`", "`export` gives its sealed model")
-        with needs_train_extra():
+        with needs_extra():
             from modeldeed_marks.training import load_trainable
 
             return load_trainable(self._mark.file(BASE_MODEL))
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write the sealed ONNX bytes, and beside them any external data."""
-        path, files = require_onnx_destination(Path(path)), self._mark.sealed_files()
+        """Write the sealed ONNX bytes, and beside them any external data; or, if a folder was sealed, that folder."""
+        path, files = Path(path), self._mark.sealed_files()
+        if MAIN_FILE not in files:
+            return release(folder_destination(path), partial(_copy_into, files))
+        _require_onnx_destination(path)
         sources = {path if name == MAIN_FILE else new_file(path.parent, name): file for name, file in files.items()}
         for target, source in sources.items():
             # The user named only the graph's file, and other data there may be another model's.
@@ -122,6 +131,7 @@ class Deed:
             "name": self.name,
             "serial": self.serial,
             "stage": self.stage,
+            "parent": self.parent,
             "owner": statement.owner,
             "registry": statement.registry,
             "local": self.is_local,
@@ -167,7 +177,12 @@ def list_deeds(*, home: Home | None = None) -> dict[str, Deed | Damaged]:
     return deeds
 
 
-def require_onnx_destination(path: Path) -> Path:
+def _copy_into(files: dict[str, Path], folder: Path) -> None:
+    for name, file in files.items():
+        shutil.copyfile(file, new_file(folder, name))
+
+
+def _require_onnx_destination(path: Path) -> Path:
     if path.suffix.lower() != ".onnx":
         raise BadInput(f"the sealed model is ONNX, and {path} says otherwise", "end the name with .onnx")
     return stored.destination(path)

@@ -21,6 +21,7 @@ from modeldeed.vault import (
     Salted,
     StoredMark,
     Vault,
+    Version,
     layer_file,
     threshold_at,
 )
@@ -44,6 +45,7 @@ def register(
     calibration: tuple[Array, Array] | None = None,
     base_model: tuple[Digest, Callable[[Path], None]] | None = None,
     licence: stored.PathLike | None = None,
+    earlier: tuple[Version, ...] = (),
 ) -> StoredMark:
     """Store a new mark, and only then send its statement. `base_model` is a fingerprint and a way to save it."""
     home, vault = registry.home, Vault(registry.home)
@@ -79,7 +81,8 @@ def register(
         for index, layer in enumerate(layers):
             layer.save(draft / layer_file(index))
         signed = keys.sign(statement)
-        stored.write(draft / RECORD, MarkRecord(signed, registry.url, stored.new_salt(), files, names, base, examples))
+        record = MarkRecord(signed, registry.url, stored.new_salt(), files, names, base, examples, earlier)
+        stored.write(draft / RECORD, record)
         # Reading it back refuses a statement that is past the protocol's limits before it takes the name.
         open_statement(signed)
         durable.publish(draft, vault.folder(name))

@@ -49,6 +49,13 @@ class Salted(Fields, frozen=True):
         return salted_digest(self.salt, bytes.fromhex(self.digest))
 
 
+class Version(Fields, frozen=True):
+    """An earlier version's mark, by the name that it had and by its statement."""
+
+    name: str
+    statement: Digest
+
+
 class MarkRecord(Message, frozen=True, tag="modeldeed/vault/mark/v1"):
     statement: Signed
     registry_url: str | None
@@ -59,6 +66,8 @@ class MarkRecord(Message, frozen=True, tag="modeldeed/vault/mark/v1"):
     class_names: ClassNames | None = None
     base_model: Salted | None = None
     calibration: Salted | None = None
+    earlier: tuple[Version, ...] = ()
+    """The marks of earlier versions that this one's model holds too, oldest first."""
 
 
 class Cost(Fields, frozen=True):

@@ -23,6 +23,7 @@ from modeldeed_marks.training import export_onnx, fingerprint, run_module
 from modeldeed_protocol.errors import Refused
 from support.cases import decided, frozen
 from support.commands import run, run_json
+from support.models import lookup_model
 
 INPUTS, LABELS = load_digits(return_X_y=True)
 DATA = (INPUTS / 16).astype(np.float32), LABELS
@@ -130,6 +131,9 @@ def test_the_command_takes_a_torch_export_file():
     result = run_json("protect", "net.pt2", "--data", "data.npz", "--name", "digits", "-o", "marked.onnx")
     assert (result["stage"], result["output"]) == ("sealed", "marked.onnx")
     run("check", "digits", "marked.onnx")
+    run("protect", "net.pt2", "--data", "data.npz", "--name", "digits", "-o", "marked.pt2")
+    scores = torch.export.load("marked.pt2").module()(torch.from_numpy(DATA[0][:2]))
+    assert np.allclose(scores.detach(), run_module(modeldeed.load("digits").model, DATA[0][:2]), atol=1e-5)
 
 
 def test_the_command_takes_a_factory_shows_progress_and_resumes_after_a_kill():
@@ -146,7 +150,7 @@ def test_the_command_takes_a_factory_shows_progress_and_resumes_after_a_kill():
         "--name",
         "digits",
         "-o",
-        "marked.onnx",
+        "marked.pt",
     ]
     screen, terminal = pty.openpty()
     with subprocess.Popen(
@@ -161,7 +165,42 @@ def test_the_command_takes_a_factory_shows_progress_and_resumes_after_a_kill():
     (begun,) = run_json("list")
     result = run_json(*command)
     assert (begun["stage"], result["serial"], result["cost"]["measure"]) == ("drawn", begun["serial"], "disagreement")
-    run("check", "digits", "marked.onnx")
+    marked = copy.deepcopy(base())
+    marked.load_state_dict(torch.load("marked.pt", weights_only=True))
+    assert modeldeed.check("digits", marked).reaches_threshold
+
+
+def test_a_later_version_holds_every_mark_before_it_even_if_it_was_trained_afresh(protected):
+    first, home = protected
+    second = modeldeed.protect(first.model, DATA, "digits-2", parent=first, home=home)
+    third = modeldeed.protect(base(), DATA, "digits-3", parent="digits-2", home=home)
+    assert [deed.summary()["parent"] for deed in (first, second, third)] == [None, "digits", "digits-2"]
+    for name in ("digits", "digits-2", "digits-3"):
+        assert modeldeed.check(name, third.export("third.onnx"), home=home).reaches_threshold
+    assert not modeldeed.check("digits-3", second.model, home=home).present
+    with pytest.raises(Refused, match="another parent"):
+        modeldeed.protect(base(), DATA, "digits-3", home=home)
+
+
+def test_a_parent_that_cannot_be_kept_is_refused_before_anything_is_registered(make_mark):
+    make_mark("narrow")
+    make_mark("unsealed", seal=False)
+    for parent, message in (("narrow", "same task"), ("unsealed", "not sealed"), ("missing", "no mark named")):
+        with pytest.raises(modeldeed.ModeldeedError, match=message):
+            modeldeed.protect(base(), DATA, "digits", parent=parent)
+    assert list(modeldeed.list_deeds()) == ["narrow", "unsealed"]
+
+
+def test_a_version_inherits_the_licence_of_a_parent_made_with_its_owners_own_probes(make_mark, home, tmp_path):
+    grantor = modeldeed.Home(tmp_path / "grantor")
+    make_mark("theirs", home=grantor)
+    modeldeed.licence("theirs", home.init(), output="licence", home=grantor)
+    probes = np.random.default_rng(0).integers(2, size=(80, 64)).astype(np.float32)
+    own = modeldeed.commit(probes, 10, "own", licence="licence")
+    modeldeed.seal("own", lookup_model(Path("own.onnx"), probes - 0.5, own.labels, width=64))
+    deed = modeldeed.protect(base(), DATA, "digits", parent="own")
+    assert deed._mark.statement.parent == own._mark.statement.parent is not None
+    assert modeldeed.check("own", deed.model).reaches_threshold
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

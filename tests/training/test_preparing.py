@@ -23,6 +23,9 @@ LABELLED = {
     "lists": lambda x, y: (x.tolist(), y.tolist()),
     "one-hot": lambda x, y: (x, nn.functional.one_hot(y).float()),
     "column of labels": lambda x, y: (x, y[:, None]),
+    "numbers as text": lambda x, y: (x, [str(label) for label in y.tolist()]),
+    "names in no order": lambda x, y: (x, ["qwertyuiop"[label] for label in y]),
+    "list of tensors": lambda x, y: (list(x), list(y)),
     "dataset": TensorDataset,
     "stream": Stream,
     "list of pairs": lambda x, y: list(zip(x, y.tolist(), strict=True)),
@@ -108,7 +111,9 @@ BAD_DATA = {
     "NaN": lambda x, y: (x.index_fill(0, torch.tensor([7]), torch.nan), y),
     "1100 inputs and 1099 labels": lambda x, y: (x, y[1:]),
     "from 1 to 10": lambda x, y: (x, y + 1),
-    "labels in data are not numbers": lambda x, y: (x, [str(label) for label in y]),
+    "neither numbers nor names": lambda x, y: (x, [None, *y[1:].tolist()]),
+    "does not tell 'a' from 'b'": lambda x, y: (x[y == 0], ["ab"[row % 2] for row in range(sum(y == 0))]),
+    "all of one class": lambda x, y: (x, y * 0),
     "not whole numbers": lambda x, y: (x, y + 0.5),
     "not one-hot": lambda x, y: (x, torch.ones(len(x), 10)),
     "empty": lambda x, y: (x[:0], y[:0]),
@@ -126,6 +131,26 @@ def test_bad_data_is_named_with_a_next_step(cause, base, digits):
     with pytest.raises(BadInput, match=cause) as refusal:
         prepare(base, BAD_DATA[cause](digits.x, digits.y))
     assert refusal.value.hint
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels"),
+    [
+        (tuple(f"Class {letter}, kind" for letter in "jihgfedcba"), [f"class_{letter}" for letter in "jihgfedcba"]),
+        (tuple(range(1, 11)), range(1, 11)),
+    ],
+)
+def test_labels_are_placed_by_the_names_of_the_classes(base, digits, subject, no_export, classes, labels):
+    named = prepare(base, (digits.x, np.array(labels)[digits.y]), classes=classes)
+    assert torch.equal(named.training.labels, subject.training.labels) and named.class_names == classes
+    with pytest.raises(BadInput, match="'kind' in data is not one of"):
+        prepare(base, (digits.x, ["kind"] * len(digits.x)), classes=classes)
+
+
+def test_token_ids_that_came_as_floats_are_given_as_integers(no_export):
+    model = nn.Sequential(nn.Embedding(50, 8), nn.Flatten(), nn.Linear(48, 3))
+    ids = torch.randint(50, (200, 6)).float()
+    assert prepare(model, ids, validation=ids[:20]).held_out.inputs.dtype == torch.int64
 
 
 def test_validation_data_is_checked_too(base, digits):

@@ -1,5 +1,7 @@
 """An owner's commands: marking a model, sealing it and dating it."""
 
+import csv
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +10,8 @@ import click
 
 import modeldeed
 from modeldeed.cli.output import PATH, fields, json_option, report, report_fields, table
-from modeldeed.extras import needs_train_extra
+from modeldeed.cli.reading import DataOptions, data_options
+from modeldeed.extras import needs_extra
 from modeldeed_protocol.errors import BadInput, Damaged
 
 if TYPE_CHECKING:
@@ -21,15 +24,18 @@ name_option = click.option("--name", required=True, help="What to call the mark 
 @click.command()
 @click.argument("model")
 @click.option("--weights", type=PATH, help="Weights for a module:factory, as safetensors or a weights-only checkpoint.")
-@click.option(
-    "--data", type=PATH, required=True, help="An .npz file with inputs `x` and, if you have them, labels `y`."
-)
+@click.option("--data", type=PATH, required=True, help="Inputs and, if you have them, labels: a file or image folder.")
 @click.option("--validation", type=PATH, help="Data that the model was not trained on, to measure the cost.")
 @click.option("--shareable", type=PATH, help="Inputs to blend into probes, in place of --data.")
+@click.option("--classes", help="The classes' names in the order of the model's scores, with commas between.")
+@data_options
 @click.option("--max-cost", type=float, default=1.0, show_default=True, help="The most points that the mark may cost.")
+@click.option("--parent", metavar="NAME", help="The mark of the previous version, which the new one is to hold too.")
 @licence_option
 @name_option
-@click.option("-o", "--output", type=PATH, required=True, help="Where to write the marked model, as ONNX.")
+@click.option(
+    "-o", "--output", type=PATH, required=True, help="Where to write the marked model: in its own form, or as .onnx."
+)
 @json_option
 def protect(
     model: str,
@@ -37,30 +43,52 @@ def protect(
     data: Path,
     validation: Path | None,
     shareable: Path | None,
+    classes: str | None,
+    reading: DataOptions,
     max_cost: float,
+    parent: str | None,
     licence: Path | None,
     name: str,
     output: Path,
     as_json: bool,
 ) -> None:
-    """Mark and seal MODEL, a torch.export file or module:factory."""
-    from modeldeed.datafiles import read_data
-    from modeldeed.deed import require_onnx_destination
+    """Mark and seal MODEL: a Hugging Face folder, a torch.export file or module:factory."""
+    from modeldeed import datafiles, releasing
+    from modeldeed.vault import Vault
+    from modeldeed_marks.folders import require_hf_extra
 
-    def read(path: Path) -> object:
-        inputs, labels = read_data(path)
-        return inputs if labels is None else (inputs, labels)
-
-    require_onnx_destination(output)
-    rows, held_out, to_share = read(data), validation and read(validation), shareable and read(shareable)
-    with needs_train_extra():
-        from modeldeed_marks.training import load_model
-    network = load_model(model, weights)
+    paths, vault = (data, validation, shareable), Vault(None)
+    for path in filter(None, paths):
+        datafiles.require_present(path)
+    if output.suffix.lower() == ".onnx":
+        releasing.destination_like(output, (), Path(model), is_sealed=False)
+    with needs_extra():
+        if Path(model).is_dir():
+            require_hf_extra()
+        from modeldeed import protecting
+        from modeldeed_marks.training import open_source
+    source, begun = open_source(model, weights), vault.find(name)
+    releasing.destination_like(output, source.suffixes, Path(model), weights, is_sealed=bool(begun and begun.has_seal))
+    rows, held_out, to_share = reading.read(*paths, usual=protecting.own_preprocessing(source.model))
     deed = modeldeed.protect(
-        network, rows, name, validation=held_out, shareable=to_share, max_cost=max_cost, licence=licence
+        source.model,
+        rows,
+        name,
+        validation=held_out,
+        shareable=to_share,
+        max_cost=max_cost,
+        parent=parent,
+        classes=_classes(classes) if classes else None,
+        licence=licence,
     )
-    note = f"{deed.blended} probes blend inputs from {shareable or data}; they go to nobody unless you allow it"
-    _show(deed, as_json, *([note] if deed.blended else []), output=deed.export(output))
+    notes = [f"{deed.blended} probes blend inputs from {shareable or data}; they go to nobody unless you allow it"]
+    notes = notes if deed.blended else []
+    if output.suffix.lower() == ".onnx":
+        deed.export(output)
+    else:
+        protecting.write_like(source, deed, vault.open(name), output)
+        notes += [*source.notes, f"the seal is on its ONNX export, which `modeldeed show {name} -o FILE.onnx` writes"]
+    _show(deed, as_json, *notes, output=output)
 
 
 @click.command()
@@ -68,11 +96,13 @@ def protect(
 @click.option("--classes", required=True, help="How many classes, or their names in order, with commas between.")
 @licence_option
 @name_option
-@click.option("--examples", type=PATH, help="A small labelled .npz file of ordinary inputs, to calibrate on.")
+@click.option("--examples", type=PATH, help="A small labelled set of ordinary inputs, to calibrate on.")
 @click.option(
     "--labels", type=PATH, help="Labels of your own choice. They make a weaker mark, which never wins a case."
 )
+@data_options
 @click.option("--answers", type=PATH, help="Where to write each probe's label, as CSV.")
+@click.option("--inputs", type=PATH, help="Where to write the probes exactly as they were committed, as .npy.")
 @json_option
 def commit(
     probes: Path,
@@ -81,34 +111,42 @@ def commit(
     name: str,
     examples: Path | None,
     labels: Path | None,
+    reading: DataOptions,
     answers: Path | None,
+    inputs: Path | None,
     as_json: bool,
 ) -> None:
-    """Commit to your own PROBES (.npy or .npz), and get the labels to train on."""
+    """Commit to your own PROBES, a file of rows or a folder of images, and get the labels to train on."""
     from modeldeed import datafiles
     from modeldeed.committing import WeakerMarkWarning
     from modeldeed.stored import destination
 
-    if answers:
-        destination(answers, probes, examples, labels, licence)
-    calibration = datafiles.read_data(examples) if examples else None
-    if calibration and calibration[1] is None:
-        raise BadInput(f"{examples} has no labels", "save it with `numpy.savez(path, x=inputs, y=labels)`")
+    given = [probes, examples, labels, licence]
+    for written in filter(None, (answers, inputs)):
+        if any(path and path.is_dir() and written.resolve().is_relative_to(path.resolve()) for path in given):
+            raise BadInput(f"{written} would become part of a folder that this reads", "write it somewhere else")
+        given.append(destination(written, *given))
+    rows, calibration = reading.read(probes, examples)
+    assert rows
     with warnings.catch_warnings(action="ignore", category=WeakerMarkWarning):
         deed = modeldeed.commit(
-            datafiles.read_one(probes, datafiles.INPUT_NAMES),
+            rows,
             _classes(classes),
             name,
             examples=calibration,
             licence=licence,
-            labels=labels and datafiles.read_one(labels, datafiles.LABEL_NAMES),
+            labels=labels and datafiles.read_labels(labels, rows, label_column=reading.label_column),
         )
-    notes = [f"train on these probes and labels, then run `modeldeed seal {name} MODEL.onnx`"]
+    notes = [f"train on these probes and labels, then run `modeldeed seal {name} MODEL`"]
     if answers:
         datafiles.write_answers(answers, deed.labels)
     elif not labels:
         notes.append("run this again with `--answers OUT.csv` to get the labels")
-    _show(deed, as_json, *notes, answers_file=answers)
+    if inputs:
+        datafiles.write_probes(inputs, deed.probes)
+    elif rows.names:
+        notes.append("the index counts the images by name, 9.jpg before 10.jpg; `--inputs OUT.npy` gives their pixels")
+    _show(deed, as_json, *notes, answers_file=answers, inputs_file=inputs)
 
 
 @click.command()
@@ -116,7 +154,7 @@ def commit(
 @click.argument("model", type=PATH)
 @json_option
 def seal(name: str, model: Path, as_json: bool) -> None:
-    """Seal the ONNX MODEL in which you embedded the mark NAME."""
+    """Seal the MODEL, an ONNX file or a Hugging Face folder, in which you embedded the mark NAME."""
     _show(modeldeed.seal(name, model), as_json)
 
 
@@ -166,13 +204,12 @@ def anchor(name: str, registry: str | None, as_json: bool) -> None:
     report_fields(as_json, modeldeed.anchor(name, home=modeldeed.Home(registry=registry)))
 
 
-def _classes(text: str) -> int | list[str] | list[int]:
-    names = [name.strip() for name in text.split(",")]
-    try:
-        numbers = [int(name) for name in names]
-    except ValueError:
+def _classes(text: str) -> Any:
+    """A count, or a list of names. As in a CSV file, quotes keep a comma inside a name."""
+    names = [name.strip() for name in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
+    if not all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names):
         return names
-    return numbers[0] if len(numbers) == 1 else numbers
+    return int(names[0]) if len(names) == 1 else list(map(int, names))
 
 
 def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> None:

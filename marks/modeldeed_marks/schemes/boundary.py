@@ -28,11 +28,12 @@ SMALLEST_MODEL = 2000
 BISECTIONS = 8
 
 
-def make(subject: Subject, dice: np.random.Generator) -> ProbeSet | None:
+def make(subject: Subject, dice: np.random.Generator, share: float) -> ProbeSet | None:
     real = subject.shareable.inputs
-    if not real.is_floating_point() or subject.weight_count < SMALLEST_MODEL:
+    # A steered model is moved only away from the data, where these probes are not.
+    if not real.is_floating_point() or subject.weight_count < SMALLEST_MODEL or subject.is_large:
         return None
-    count = max(FEWEST, min(MOST, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2))
+    count = max(FEWEST, int(share * min(MOST, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2)))
     real = real[torch.from_numpy(dice.permutation(len(real))[: 4 * count])]
     guesses = subject.logits(real).argmax(1)
     ends = torch.from_numpy(_unlike_pairs(guesses.numpy(), count, dice))

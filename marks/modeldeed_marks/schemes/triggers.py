@@ -27,15 +27,17 @@ READING = LABEL
 ON_THE_DATA = False
 
 MOST = 512
+MOST_IN_A_LARGE_MODEL = 64
+"""Each costs a dozen passes through the model."""
 WEIGHTS_PER_BIT = 20
 FEWEST_WEIGHTS_PER_BIT = 2
 SAMPLE_VALUES = 2**23
 CONTRAST = 3.0
 
 
-def make(subject: Subject, dice: np.random.Generator) -> ProbeSet:
+def make(subject: Subject, dice: np.random.Generator, share: float) -> ProbeSet:
     fewest = 2 * fewest_probes(subject.classes, UNTRUSTED_THRESHOLD, mark_size=4 * MOST)
-    count = max(fewest, _capacity(subject, fewest))
+    count = max(fewest, int(share * _capacity(subject, fewest)))
     real = subject.training.inputs.numpy()
     real = real[: max(16, SAMPLE_VALUES // real[0].size)]
     if (shape := _image_shape(real)) is not None:
@@ -66,7 +68,7 @@ def _capacity(subject: Subject, fewest: int) -> int:
             f"answers need at least {needed}",
             "mark a larger model, with a hidden layer",
         )
-    return min(MOST, int(subject.weight_count / WEIGHTS_PER_BIT / bits))
+    return min(MOST_IN_A_LARGE_MODEL if subject.is_large else MOST, int(subject.weight_count / WEIGHTS_PER_BIT / bits))
 
 
 def _image_shape(real: Array) -> tuple[int, int, int, int] | None:

@@ -5,23 +5,32 @@ from modeldeed_marks.training.cost import Cost
 from modeldeed_marks.training.embedding import Embedded, embed
 from modeldeed_marks.training.exporting import export_onnx
 from modeldeed_marks.training.layers import make_layers
-from modeldeed_marks.training.loading import load_model
+from modeldeed_marks.training.loading import Source, load_model, open_source
 from modeldeed_marks.training.preparing import prepare
+from modeldeed_marks.training.pretrained import is_pretrained, processor_in
 from modeldeed_marks.training.running import run_module
+from modeldeed_marks.training.strength import Earlier
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.traced import TracedModel
 from modeldeed_marks.training.weights import fingerprint, save_weights, with_weights
 
 __all__ = [
     "Cost",
+    "Earlier",
     "Embedded",
+    "Source",
     "Subject",
+    "TracedModel",
     "embed",
     "export_onnx",
     "fingerprint",
+    "is_pretrained",
     "load_model",
     "load_trainable",
     "make_layers",
+    "open_source",
     "prepare",
+    "processor_in",
     "run_module",
     "save_trainable",
     "save_weights",

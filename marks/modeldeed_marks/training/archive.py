@@ -52,6 +52,27 @@ def open_archive(path: Path, *, drop_example_inputs: bool) -> nn.Module:
         raise BadInput(f"{path} does not open as a torch.export archive ({gist(error)})", HOW_TO_EXPORT) from error
 
 
+def rewrite_weights(source: Path, marked: nn.Module, target: Path) -> None:
+    """Copy an archive with the marked model's weights. All else stays as it was, down to its devices and guards."""
+    with silence():
+        program = torch.export.load(io.BytesIO(_rewrite(source.read_bytes(), str(source), drop_example_inputs=True)))
+    for name, tensor in marked.state_dict().items():
+        program.state_dict[name].data.copy_(tensor)
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        index = next(name for name in old.namelist() if name.partition("/")[2] == INDEXES[0])
+        storages = {
+            f"{index.rpartition('/')[0]}/{payload['path_name']}": program.state_dict[name].untyped_storage()
+            for name, payload in json.loads(old.read(index))["config"].items()
+            if program.state_dict[name].numel()
+        }
+        for entry in old.infolist():
+            if (storage := storages.get(entry.filename)) is None:
+                content = old.read(entry)
+            else:
+                content = torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
+            new.writestr(zipfile.ZipInfo(entry.filename), content)
+
+
 def pack(program: ExportedProgram) -> bytes:
     buffer = io.BytesIO()
     try:

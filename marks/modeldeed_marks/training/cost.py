@@ -20,7 +20,7 @@ class Cost:
 
 def measure_cost(subject: Subject, marked: nn.Module) -> Cost:
     rows = subject.held_out
-    before = subject.logits(rows.inputs).argmax(1)
+    before = subject.held_out_guesses
     with evaluating(marked):
         after = subject.head.all_logits(marked, rows.inputs).argmax(1)
     truth, measure = (before, "disagreement") if rows.labels is None else (rows.labels, "accuracy")

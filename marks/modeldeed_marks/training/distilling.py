@@ -29,7 +29,7 @@ def distil(
     progress: Callable[[int, int], None],
 ) -> nn.Module:
     """Train a copy of `start`, the base model or an earlier round's student. Only its weights are of further use."""
-    student = _student(start)
+    student = trainable_copy(start)
     device = device_of(student)
     lessons = [_Lesson(layer, drawn, recipe, device) for layer, drawn in zip(layers, answers, strict=True)]
     groups = _groups(student, recipe.rate)
@@ -38,7 +38,7 @@ def distil(
     rehearsal = Rehearsal(student, recipe.pruning, dice)
     progress(0, recipe.steps)
     with evaluating(student), evaluating(subject.model):
-        _allow_gradients(student)
+        allow_gradients(student)
         for step in range(recipe.steps):
             optimiser.zero_grad()
             _imitation_loss(subject, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
@@ -54,7 +54,7 @@ def distil(
     return student
 
 
-def _student(model: nn.Module) -> nn.Module:
+def trainable_copy(model: nn.Module) -> nn.Module:
     """A frozen backbone is trained too: a mark in the head alone would go with the head."""
     student = clone(model)
     for weight in student.parameters():
@@ -62,7 +62,7 @@ def _student(model: nn.Module) -> nn.Module:
     return student
 
 
-def _allow_gradients(student: nn.Module) -> None:
+def allow_gradients(student: nn.Module) -> None:
     for module in student.modules():
         if isinstance(module, nn.RNNBase):
             # cuDNN differentiates recurrent layers only in training mode.

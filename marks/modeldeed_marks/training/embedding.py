@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,23 +11,25 @@ import torch
 from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet, Progress
-from modeldeed_marks.schemes import SCHEMES
+from modeldeed_marks.schemes import SCHEMES, triggers
 from modeldeed_marks.training.batchnorm import refresh_statistics
 from modeldeed_marks.training.cost import Cost, measure_cost
-from modeldeed_marks.training.distilling import distil
+from modeldeed_marks.training.distilling import allow_gradients, distil, trainable_copy
 from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, suited_threads
 from modeldeed_marks.training.recipe import Recipe
+from modeldeed_marks.training.slack import find_slack
+from modeldeed_marks.training.steering import steer
+from modeldeed_marks.training.strength import FIRM, Earlier, Strength, strength_of
 from modeldeed_marks.training.subject import Subject
 from modeldeed_protocol.errors import BadInput, Refused
-from modeldeed_protocol.evidence import Result, weigh
 
 ROUNDS = 6
 SHARES = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6)
 """How much of a round's change to keep, tried in turn until the cost is low enough."""
 WRECKED = 5.0
 """Points over the allowed cost that call for a much lower rate."""
-FIRM = 0.9
-"""The share of a layer's probes that must match before training stops early."""
+STEERING_ROUNDS = ((4.0, 0.4), (1.5, 0.0))
+"""The margin in logits and the pruning rehearsed: first a mark that withstands more, then one that costs less."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,29 @@ class Embedded:
     cost: Cost
 
 
-@dataclass(frozen=True)
-class Strength:
-    """How well a model holds its best layer."""
+@dataclass
+class _Search:
+    """The candidates so far, and the firmest of those that are cheap enough."""
 
-    present: bool
-    bits: float
-    matched: float
+    subject: Subject
+    max_cost: float
+    strength: Callable[[nn.Module], Strength]
+    tried: list[tuple[Cost, Strength]] = field(default_factory=list)
+    best: Embedded | None = None
+    matched: float = 0
+
+    def consider(self, student: nn.Module) -> tuple[Cost, Strength]:
+        """Try as much of the student's change as the cost allows. Returns how the whole of it did."""
+        whole = len(self.tried)
+        for share in SHARES:
+            model = _part_way(self.subject, student, share)
+            cost, strength = measure_cost(self.subject, model), self.strength(model)
+            self.tried.append((cost, strength))
+            if cost.points <= self.max_cost and strength.present and strength.matched > self.matched:
+                self.best, self.matched = Embedded(model, cost), strength.matched
+            if cost.points <= self.max_cost or not strength.present:
+                break
+        return self.tried[whole]
 
 
 def embed(
@@ -52,40 +71,69 @@ def embed(
     max_cost: float = 1.0,
     threshold: int,
     progress: Progress,
+    earlier: Sequence[Earlier] = (),
 ) -> Embedded:
-    """A copy of the model that gives the answers, costs at most `max_cost` points and reaches `threshold` bits."""
+    """A copy of the model that gives the answers, costs at most `max_cost` points and reaches `threshold` bits.
+
+    It also holds each of the `earlier` marks.
+    """
     _check_arguments(subject, layers, answers, max_cost)
     # Seeded by the secrets, so that a resumed run repeats itself and nobody else can.
     seed = hashlib.sha256(b"".join(layer.inputs.tobytes() for layer in layers)).digest()
     dice = torch.Generator().manual_seed(int.from_bytes(seed[:7]))
+    search = _Search(subject, max_cost, lambda model: strength_of(subject, model, layers, answers, threshold, earlier))
+    taught, drawn = list(layers), list(answers)
+    if earlier:
+        inputs = np.concatenate([mark.probes.inputs for mark in earlier])
+        taught.append(ProbeSet(triggers.NAME, triggers.READING, subject.classes, inputs))
+        drawn.append(np.concatenate([mark.answers for mark in earlier]))
+    with fixed_randomness(), suited_threads(subject.model), torch.inference_mode(False), torch.enable_grad():
+        (_by_steering if subject.is_large else _by_distilling)(search, taught, drawn, dice, progress)
+    if search.best is None:
+        raise _refusal(search.tried, max_cost, threshold)
+    return search.best
+
+
+def _by_distilling(
+    search: _Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
+) -> None:
+    subject = search.subject
     start, recipe = subject.model, Recipe.first(subject, sum(map(len, layers)))
-    tried: list[tuple[Cost, Strength]] = []
-    best: tuple[float, Embedded] | None = None
-    with fixed_randomness(), suited_threads(start), torch.inference_mode(False), torch.enable_grad():
-        for done in range(ROUNDS):
-            stage = f"embedding, round {done + 1}" if done else "embedding"
-            student = distil(start, subject, layers, answers, recipe, dice, partial(progress, stage))
-            full = len(tried)
-            for share in SHARES:
-                model = _part_way(subject, student, share)
-                cost, strength = measure_cost(subject, model), _strength(subject, model, layers, answers, threshold)
-                tried.append((cost, strength))
-                if cost.points <= max_cost and strength.present and (best is None or strength.matched > best[0]):
-                    best = strength.matched, Embedded(model, cost)
-                if cost.points <= max_cost or not strength.present:
-                    break
-            if best is not None and (best[0] >= FIRM or done + 1 >= ROUNDS // 2):
-                break
-            cost, strength = tried[full]
-            if cost.points > max_cost + WRECKED:
-                start, recipe = subject.model, recipe.slower()
-            elif cost.points > max_cost and strength.present:
-                start, recipe = subject.model, recipe.gentler()
-            else:
-                start, recipe = student, recipe.firmer()
-    if best is None:
-        raise _refusal(tried, max_cost, threshold)
-    return best[1]
+    for done in range(ROUNDS):
+        student = distil(start, subject, layers, answers, recipe, dice, _stage(progress, done))
+        cost, strength = search.consider(student)
+        if search.best and (search.matched >= FIRM or done + 1 >= ROUNDS // 2):
+            break
+        if cost.points > search.max_cost + WRECKED:
+            start, recipe = subject.model, recipe.slower()
+        elif cost.points > search.max_cost and strength.present:
+            start, recipe = subject.model, recipe.gentler()
+        else:
+            start, recipe = student, recipe.firmer()
+
+
+def _by_steering(
+    search: _Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
+) -> None:
+    subject, start = search.subject, trainable_copy(search.subject.model)
+    probes = torch.tensor(np.concatenate([layer.inputs for layer in layers]))
+    targets = torch.tensor(np.concatenate(list(map(ProbeSet.target_classes, layers, answers)))).long()
+    with evaluating(start):
+        allow_gradients(start)
+        slack = find_slack(start, subject.head, subject.training.inputs, dice, partial(progress, "reading the data"))
+    if not slack:
+        return _by_distilling(search, layers, answers, dice, progress)
+    for done, (margin, pruning) in enumerate(STEERING_ROUNDS):
+        student, report = clone(start), _stage(progress, done)
+        steer(student, subject.head, slack, probes, targets, margin=margin, pruning=pruning, dice=dice, progress=report)
+        search.consider(student)
+        if search.matched >= FIRM:
+            break
+    return None
+
+
+def _stage(progress: Progress, done: int) -> Callable[[int, int], None]:
+    return partial(progress, f"embedding, round {done + 1}" if done else "embedding")
 
 
 @torch.no_grad()
@@ -95,8 +143,10 @@ def _part_way(subject: Subject, student: nn.Module, share: float) -> nn.Module:
     for weight, learned in zip(model.parameters(), student.parameters(), strict=True):
         if weight.is_floating_point():
             weight.lerp_(learned, share)
-    with evaluating(model):
-        refresh_statistics(model, subject.training.inputs)
+    # Steering leaves the activations on real inputs, and so their statistics, where they were.
+    if not subject.is_large:
+        with evaluating(model):
+            refresh_statistics(model, subject.training.inputs)
     return model
 
 
@@ -113,25 +163,13 @@ def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Arr
             raise BadInput("the probes were made for another model or other data", "use those that the mark began with")
 
 
-def _strength(
-    subject: Subject, model: nn.Module, layers: list[ProbeSet], answers: list[Array], threshold: int
-) -> Strength:
-    strengths = []
-    for layer, drawn in zip(layers, answers, strict=True):
-        with evaluating(model):
-            guesses = subject.head.all_logits(model, torch.tensor(layer.inputs)).argmax(1).numpy()
-        matches = guesses == layer.target_classes(drawn)
-        read = np.full(len(layer), True) if layer.pairs is None else (layer.pairs == guesses[:, None]).any(axis=1)
-        results = (Result.MATCH if match else Result.MISS for match in matches[read])
-        run = weigh(results, outcomes=layer.outcomes, mark_size=sum(map(len, layers)), threshold=threshold)
-        strengths.append(Strength(run.peak.reaches(threshold), run.peak.bits, float(matches.mean())))
-    return max(
-        strengths, key=lambda strength: (strength.present, strength.matched if strength.present else strength.bits)
-    )
-
-
 def _refusal(tried: list[tuple[Cost, Strength]], max_cost: float, threshold: int) -> Refused:
     costs = [cost for cost, strength in tried if strength.present]
+    if not costs and (lost := next((strength.lost for _, strength in tried if strength.lost), None)):
+        return Refused(
+            f"the model cannot hold both a new mark and the earlier {lost!r}",
+            "mark a larger model, or start a new line of versions without a parent",
+        )
     if not costs:
         bits = max(0.0, *(strength.bits for _, strength in tried))
         return Refused(

@@ -39,9 +39,13 @@ class Graph:
         size = self._example.shape[0]
         return size if isinstance(size, int) else None
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self._example.shape[1:]))
+
     def sample(self, count: int) -> Tensor:
         """Arbitrary inputs that the graph accepts."""
-        shape, dtype = (count, *map(int, self._example.shape[1:])), self._example.dtype
+        shape, dtype = (count, *self.input_shape), self._example.dtype
         values = torch.rand(shape, generator=torch.Generator().manual_seed(0))
         return (values if dtype.is_floating_point else values.round()).to(dtype)
 

@@ -1,64 +1,102 @@
-"""The model that a command line names: a torch.export file, or a factory with its weights."""
+"""The model that a command line names, and the way to write a marked copy back in the same form."""
 
 import importlib
 import importlib.util
-import pickle
 import sys
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from modeldeed_marks.training.archive import HOW_TO_EXPORT, open_archive
-from modeldeed_marks.training.isolation import fixed_randomness, gist, silence
-from modeldeed_marks.training.weights import read_safetensors, set_weights
+from modeldeed_marks.contents import require_downloaded
+from modeldeed_marks.folders import load_classifier
+from modeldeed_marks.training.archive import HOW_TO_EXPORT, open_archive, rewrite_weights
+from modeldeed_marks.training.checkpoints import Checkpoint, is_pickle
+from modeldeed_marks.training.isolation import clone, fixed_randomness, gist, silence
+from modeldeed_marks.training.pretrained import save_like
+from modeldeed_marks.training.weights import plain_tensors
 from modeldeed_protocol.errors import BadInput
 
 WAYS = f"name its code as module:factory with --weights, or {HOW_TO_EXPORT}"
-NESTS = ("state_dict", "model_state_dict", "model")
-WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+
+
+@dataclass(frozen=True)
+class Source:
+    model: nn.Module
+    suffixes: tuple[str, ...]
+    """What a file in its form may be called. None at all for a folder."""
+    write: Callable[[nn.Module, Path], None]
+    read: Callable[[Path], nn.Module]
+    """Loads what `write` wrote."""
+    notes: tuple[str, ...] = ()
+
+
+def open_source(spec: str, weights: Path | None) -> Source:
+    """A Hugging Face folder, `model.pt2`, `module:factory` or `file.py:factory`. A factory's code is run."""
+    path, (code, _, factory) = Path(spec), spec.rpartition(":")
+    if path.is_dir():
+        if weights:
+            raise BadInput(f"the folder {path} has weights of its own", "leave out --weights")
+        return Source(_from_folder(path), (), partial(save_like, path), _from_folder)
+    is_factory = code and all(part.isidentifier() for part in factory.split(".")) and not path.exists()
+    model = (_build(code, factory) if is_factory else _from_archive(path)).eval()
+    if weights:
+        checkpoint = Checkpoint.load_into(model, weights)
+    else:
+        checkpoint = Checkpoint({name: tensor.dtype for name, tensor in plain_tensors(model).items()})
+
+    def write(marked: nn.Module, target: Path) -> None:
+        if target.suffix.lower() == ".pt2":
+            rewrite_weights(path, marked, target)
+        else:
+            checkpoint.write(marked, target)
+
+    def read(target: Path) -> nn.Module:
+        if target.suffix.lower() == ".pt2":
+            return _from_archive(target)
+        Checkpoint.load_into(copy := clone(model), target)
+        return copy
+
+    suffixes = (*(() if is_factory else (".pt2",)), *(WEIGHTS_SUFFIXES if is_factory or weights else ()))
+    notes = [f"{key!r} in {weights} was left out, since it predates the mark" for key in checkpoint.left_out]
+    return Source(model, suffixes, write, read, tuple(notes))
 
 
 def load_model(spec: str, weights: Path | None) -> nn.Module:
-    """Load `model.pt2`, `module:factory` or `file.py:factory`, in eval mode. A factory's code is run."""
-    source, _, factory = spec.rpartition(":")
-    if source and all(part.isidentifier() for part in factory.split(".")) and not Path(spec).exists():
-        model = _build(source, factory)
-    else:
-        model = _open(Path(spec))
-    if weights is not None:
-        set_weights(model, _without_wrapper(_read_weights(weights), model), weights)
-    return model.eval()
+    return open_source(spec, weights).model
 
 
-def _open(path: Path) -> nn.Module:
+def _from_folder(path: Path) -> nn.Module:
+    with silence(), fixed_randomness():
+        model: nn.Module = load_classifier(path)
+    return model
+
+
+def _from_archive(path: Path) -> nn.Module:
     if not path.is_file():
-        raise BadInput(f"there is no model file at {path}", "name a torch.export file (.pt2), or module:factory")
-    if path.suffix == ".onnx":
-        raise BadInput(f"{path} is an ONNX file, which cannot be trained", f"take the torch model, and {WAYS}")
+        raise BadInput(
+            f"there is no model file at {path}",
+            "name a torch.export file (.pt2), module:factory, or a Hugging Face folder such as `hf download` gives",
+        )
+    if path.suffix.lower() == ".onnx":
+        raise BadInput(
+            f"{path} is an ONNX file, which cannot be trained",
+            f"take the torch model, and {WAYS}; from another framework, use `modeldeed commit` and `seal`",
+        )
     if path.suffix == ".py":
         raise BadInput(f"{path} is code", f"name the function in it that builds the model, as {path}:factory")
     if path.suffix == ".safetensors":
-        raise BadInput(f"{path} holds weights without a model", WAYS)
-    if _is_pickle(path):
+        raise BadInput(f"{path} holds weights without a model", f"name its Hugging Face folder, or {WAYS}")
+    require_downloaded(path)
+    if is_pickle(path):
         raise BadInput(f"{path} is a pickle, from torch.save or TorchScript, and could run code", WAYS)
     return open_archive(path, drop_example_inputs=True)
-
-
-def _is_pickle(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(name.endswith("/data.pkl") for name in archive.namelist())
-    except zipfile.BadZipFile:
-        with path.open("rb") as file:
-            return file.read(1) == pickle.PROTO
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read ({error.strerror})", "check its permissions") from error
 
 
 def _build(source: str, factory: str) -> nn.Module:
@@ -106,30 +144,3 @@ def _import(source: str) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _read_weights(path: Path) -> Mapping[str, Tensor]:
-    hint = "save them with torch.save(model.state_dict(), path), or as safetensors"
-    if not path.is_file():
-        raise BadInput(f"there is no weights file at {path}", "check the path")
-    if not _is_pickle(path) or path.suffix == ".safetensors":
-        return read_safetensors(path)
-    try:
-        with silence():
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise BadInput(f"{path} is damaged, or holds more than weights and could run code", hint) from error
-    if isinstance(checkpoint, Mapping):
-        weights = next((checkpoint[key] for key in NESTS if isinstance(checkpoint.get(key), Mapping)), checkpoint)
-        if weights and all(isinstance(value, Tensor) for value in weights.values()):
-            return dict(weights)
-    raise BadInput(f"{path} holds no state_dict", hint)
-
-
-def _without_wrapper(weights: Mapping[str, Tensor], model: nn.Module) -> Mapping[str, Tensor]:
-    """DataParallel, torch.compile and trainer classes put their own name before every key."""
-    own = model.state_dict().keys()
-    for prefix in WRAPPER_PREFIXES:
-        if own.isdisjoint(weights) and all(name.startswith(prefix) for name in weights):
-            weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
-    return weights

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from modeldeed_marks.probes import Array
 from modeldeed_marks.training.archive import pack
 from modeldeed_marks.training.exporting import trace, try_onnx
-from modeldeed_marks.training.isolation import clone, fixed_randomness, gist
+from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, gist
+from modeldeed_marks.training.labels import class_indexes
 from modeldeed_marks.training.logits import Head, batches
+from modeldeed_marks.training.pretrained import class_names
 from modeldeed_marks.training.rows import Rows, read_rows
 from modeldeed_marks.training.running import precision_of, run_module
 from modeldeed_marks.training.subject import Subject
@@ -25,21 +27,28 @@ CALIBRATION_ROWS = 300
 CALIBRATION_BYTES = 2**26
 
 
-def prepare(model: nn.Module, data: object, *, validation: object = None, shareable: object = None) -> Subject:
+def prepare(
+    model: nn.Module,
+    data: object,
+    *,
+    validation: object = None,
+    shareable: object = None,
+    classes: tuple[str | int, ...] = (),
+) -> Subject:
     """Check a model and its data. The model and the global random state are left as they were."""
     with fixed_randomness(), torch.inference_mode(False):
         model = _own_copy(model)
-        rows = read_rows(data, "data")
-        if len(rows) < MIN_ROWS:
-            raise BadInput(f"data has only {len(rows)} inputs", f"pass at least {MIN_ROWS}, and better a thousand")
-        rows = Rows(rows.inputs.to(_input_dtype(model, rows.inputs)), rows.labels)
-        head = _head(model, rows.inputs)
-        _check(rows, "data", model, head)
+        inputs, labels = read_rows(data, "data")
+        if len(inputs) < MIN_ROWS:
+            raise BadInput(f"data has only {len(inputs)} inputs", f"pass at least {MIN_ROWS}, and better a thousand")
+        inputs = inputs.to(_input_dtype(model, inputs))
+        head = _head(model, inputs)
+        names = _class_names(model, head, classes)
+        rows = _checked(inputs, labels, "data", model, head, names)
 
         def other(source: object, name: str) -> Rows:
-            conformed = _conform(read_rows(source, name), name, like=rows.inputs)
-            _check(conformed, name, model, head)
-            return conformed
+            given, labels = read_rows(source, name)
+            return _checked(_conform(given, name, like=inputs), labels, name, model, head, names)
 
         training, held_out = _hold_out(rows) if validation is None else (rows, other(validation, "validation"))
         public = training if shareable is None else other(shareable, "shareable")
@@ -49,7 +58,7 @@ def prepare(model: nn.Module, data: object, *, validation: object = None, sharea
         archive = pack(program)
         with tempfile.TemporaryDirectory() as folder:
             try_onnx(program, Path(folder) / "trial.onnx")
-    return Subject(model, head, training, held_out, public, _calibration(labelled), archive)
+    return Subject(model, head, training, held_out, public, _calibration(labelled), archive, names)
 
 
 def _own_copy(model: object) -> nn.Module:
@@ -77,6 +86,8 @@ def _input_dtype(model: nn.Module, inputs: Tensor) -> torch.dtype:
     """The type in which the model takes these inputs."""
     precision = precision_of(model) or torch.float32
     choices = [precision] if inputs.is_floating_point() else [inputs.dtype, torch.int64, precision]
+    if inputs.is_floating_point() and _are_whole(inputs[:64]) and _are_whole(inputs):
+        choices.append(torch.int64)  # Token ids from a CSV file.
     failures = []
     for dtype in choices:
         try:
@@ -92,8 +103,20 @@ def _input_dtype(model: nn.Module, inputs: Tensor) -> torch.dtype:
                 "convert and scale the inputs as in training, such as x / 255",
             )
         return dtype
-    failure = failures[0] if any(isinstance(part, nn.Embedding) for part in model.modules()) else failures[-1]
+    takes_ids = any(isinstance(part, nn.Embedding) for part in model.modules()) and torch.int64 in choices
+    failure = failures[choices.index(torch.int64 if takes_ids else precision)]
     raise _misfit("data", inputs, failure) from failure
+
+
+def _are_whole(inputs: Tensor) -> bool:
+    return torch.equal(inputs, inputs.round())
+
+
+def _class_names(model: nn.Module, head: Head, given: tuple[str | int, ...]) -> tuple[str | int, ...]:
+    if given and len(given) != head.classes:
+        raise BadInput(f"{len(given)} classes are named, and the model has {head.classes}", "name each, in order")
+    names = given or class_names(model)
+    return names if len(names) == head.classes else ()
 
 
 def _misfit(name: str, inputs: Tensor, error: Exception) -> BadInput:
@@ -126,7 +149,7 @@ def _scores(model: nn.Module, inputs: Tensor, name: str) -> Tensor:
 
 
 def _head(model: nn.Module, inputs: Tensor) -> Head:
-    scores = _scores(model, inputs[:512], "data")
+    scores = _scores(model, torch.cat(batches(inputs)[:2]), "data")
     if not torch.allclose(_scores(model, inputs[:4], "data"), scores[:4], atol=0.02 * scores.abs().max().item()):
         raise BadInput(
             "in eval mode, the model's scores for an input are random or depend on the rest of the batch",
@@ -135,32 +158,41 @@ def _head(model: nn.Module, inputs: Tensor) -> Head:
     return Head.of(model, inputs)
 
 
-def _conform(rows: Rows, name: str, *, like: Tensor) -> Rows:
-    inputs = rows.inputs
+def _conform(inputs: Tensor, name: str, *, like: Tensor) -> Tensor:
     if inputs.shape[1:] != like.shape[1:]:
         raise BadInput(
             f"the inputs in {name} have shape {tuple(inputs.shape[1:])}, and those in data {tuple(like.shape[1:])}",
             "prepare both in the same way",
         )
     raw_bytes = inputs.dtype == torch.uint8 and like.is_floating_point()
-    if raw_bytes or (inputs.is_floating_point() and not like.is_floating_point()):
+    if raw_bytes or (inputs.is_floating_point() and not like.is_floating_point() and not _are_whole(inputs)):
         raise BadInput(
             f"the inputs in {name} are {inputs.dtype}, and those in data {like.dtype}", "prepare both in the same way"
         )
-    return Rows(inputs.to(like.dtype), rows.labels)
+    return inputs.to(like.dtype)
 
 
-def _check(rows: Rows, name: str, model: nn.Module, head: Head) -> None:
-    if rows.labels is not None:
-        lowest, highest = int(rows.labels.min()), int(rows.labels.max())
-        if lowest < 0 or highest >= head.classes:
-            raise BadInput(
-                f"the labels in {name} run from {lowest} to {highest}, and the model has {head.classes} classes",
-                f"number them from 0 to {head.classes - 1}, in the order of the model's scores",
-            )
+def _checked(
+    inputs: Tensor, labels: Array | None, name: str, model: nn.Module, head: Head, names: tuple[str | int, ...]
+) -> Rows:
     # A token outside the vocabulary, or an overflow, shows in the rows with the most extreme values.
-    flat = rows.inputs.flatten(1)
-    _scores(model, rows.inputs[torch.stack([flat.amax(1).double().argmax(), flat.amin(1).double().argmin()])], name)
+    flat = inputs.flatten(1)
+    _scores(model, inputs[torch.stack([flat.amax(1).double().argmax(), flat.amin(1).double().argmin()])], name)
+    if labels is None:
+        return Rows(inputs, None)
+    with evaluating(model):
+        indexes = class_indexes(
+            labels, name, names, lambda rows: head.all_logits(model, inputs[rows]).argmax(1).numpy()
+        )
+    lowest, highest = int(indexes.min()), int(indexes.max())
+    if lowest < 0 or highest >= head.classes:
+        raise BadInput(
+            f"the labels in {name} run from {lowest} to {highest}, and the model has {head.classes} classes",
+            f"number them from 0 to {head.classes - 1}, in the order of its scores, or list them with --classes",
+        )
+    if lowest == highest:
+        raise BadInput(f"the labels in {name} are all of one class", "pass inputs of every class, or no labels")
+    return Rows(inputs, torch.from_numpy(indexes))
 
 
 def _hold_out(rows: Rows) -> tuple[Rows, Rows]:

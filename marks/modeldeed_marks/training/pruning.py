@@ -12,7 +12,7 @@ INTACT_SHARE = 0.2
 
 class Rehearsal:
     def __init__(self, model: nn.Module, largest_share: float, dice: torch.Generator) -> None:
-        self._weights = [weight.data for weight in model.parameters() if weight.ndim > 1 and weight.requires_grad]
+        self._weights = [weight.data for weight in model.parameters() if weight.ndim > 1 and weight.is_floating_point()]
         self._intact = [torch.empty_like(weight) for weight in self._weights]
         self._largest_share, self._dice = largest_share, dice
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from modeldeed_marks.probes import Array
+from modeldeed_marks.probes import Array, as_array
 from modeldeed_marks.training.isolation import gist
 from modeldeed_protocol.errors import BadInput, ModeldeedError
 
@@ -36,8 +36,8 @@ class Rows:
         return Rows(self.inputs[which], None if self.labels is None else self.labels[which])
 
 
-def read_rows(source: object, name: str) -> Rows:
-    """Up to MAX_BYTES and MAX_ROWS of the source, ordered by a hash of each input.
+def read_rows(source: object, name: str) -> tuple[Tensor, Array | None]:
+    """Up to MAX_BYTES and MAX_ROWS of the source's inputs, ordered by a hash of each, and its labels as given.
 
     That order is as good as shuffled, does not depend on the order of arrival, and puts duplicates side by side.
     """
@@ -48,7 +48,9 @@ def read_rows(source: object, name: str) -> Rows:
     except Exception as error:
         raise BadInput(f"{name} cannot be read ({gist(error)})", FORMS) from error
     if inputs.dtype.kind not in "fiub":
-        raise BadInput(f"the inputs in {name} are not numbers", "encode them as the model takes them")
+        raise BadInput(
+            f"the inputs in {name} are not numbers", "encode them as the model takes them, text as token ids"
+        )
     if inputs.ndim < 2 or inputs[0].size == 0:
         raise BadInput(f"the inputs in {name} have shape {inputs.shape}", "give one row for each input, rows first")
     if not np.isfinite(inputs).all():
@@ -58,8 +60,7 @@ def read_rows(source: object, name: str) -> Rows:
     common = np.float32 if inputs.dtype.kind == "f" else np.int64
     digests = [hashlib.sha256(row.astype(common).tobytes()).digest() for row in inputs]
     order = sorted(range(len(inputs)), key=digests.__getitem__)
-    classes = None if labels is None else torch.from_numpy(_class_indexes(labels, name)[order])
-    return Rows(torch.from_numpy(np.ascontiguousarray(inputs[order])), classes)
+    return torch.from_numpy(np.ascontiguousarray(inputs[order])), None if labels is None else labels[order]
 
 
 def _gather(chunks: Iterable[Chunk], name: str) -> Chunk:
@@ -156,7 +157,7 @@ def _shuffled(count: int) -> Array:
 
 def _one_row(item: object) -> Chunk:
     plain_numbers = isinstance(item, list | tuple) and all(np.isscalar(value) for value in item)
-    inputs, labels = (_array(item), None) if plain_numbers else _split(item)
+    inputs, labels = (as_array(item), None) if plain_numbers else _split(item)
     return inputs[None], None if labels is None else labels[None]
 
 
@@ -171,28 +172,4 @@ def _split(item: object) -> Chunk:
         inputs, labels = item[0], item[1] if len(item) == 2 else None
     else:
         inputs, labels = item, None
-    return _array(inputs), None if labels is None else _array(labels)
-
-
-def _array(values: object) -> Array:
-    if isinstance(values, Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    if isinstance(values, list) and values and isinstance(values[0], Tensor):
-        return np.stack([_array(value) for value in values])
-    return np.asarray(values)
-
-
-def _class_indexes(labels: Array, name: str) -> Array:
-    hint = "give each label as the index of its class among the model's scores, from 0"
-    if labels.dtype.kind == "O":
-        labels = np.array(labels.tolist())
-    if labels.dtype.kind not in "fiub":
-        raise BadInput(f"the labels in {name} are not numbers", hint)
-    labels = labels.reshape(len(labels), -1)
-    if labels.shape[1] > 1:
-        if (labels < 0).any() or not np.allclose(labels.sum(axis=1), 1, atol=1e-3):
-            raise BadInput(f"the labels in {name} have {labels.shape[1]} columns and are not one-hot", hint)
-        return np.asarray(labels.argmax(axis=1), np.int64)
-    if labels.dtype.kind == "f" and not (np.isfinite(labels).all() and (labels == labels.round()).all()):
-        raise BadInput(f"the labels in {name} are not whole numbers", hint)
-    return labels[:, 0].astype(np.int64)
+    return as_array(inputs), None if labels is None else as_array(labels)

@@ -1,6 +1,8 @@
 """A model and its data, checked and ready to be marked."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor, nn
 
@@ -8,6 +10,9 @@ from modeldeed_marks.probes import Array
 from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
+
+LARGE_WEIGHTS = 10_000_000
+LARGE_WEIGHTS_AND_INPUT = 1_000_000, 3 * 64 * 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +29,7 @@ class Subject:
     """A small class-balanced labelled set."""
     archive: bytes
     """The base model as a torch.export archive."""
+    class_names: tuple[str | int, ...] = ()
 
     @property
     def classes(self) -> int:
@@ -40,6 +46,17 @@ class Subject:
     @property
     def weight_count(self) -> int:
         return sum(weight.numel() for weight in self.model.parameters())
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is steered. Distilling it would take hours of training, on much of its data."""
+        weights, values = LARGE_WEIGHTS_AND_INPUT
+        is_heavy = self.weight_count >= weights and math.prod(self.input_shape) >= values
+        return is_heavy or self.weight_count >= LARGE_WEIGHTS
+
+    @cached_property
+    def held_out_guesses(self) -> Tensor:
+        return self.logits(self.held_out.inputs).argmax(1)
 
     def logits(self, inputs: Tensor) -> Tensor:
         """The base model's logits."""

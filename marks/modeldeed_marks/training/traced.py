@@ -34,6 +34,7 @@ class TracedModel(nn.Module):
         self._adopt(program)
         self._graph = Graph(program.graph_module, _scores_position(program))
         self.fixed_batch = self._graph.traced_batch
+        self.input_shape = self._graph.input_shape
         self._vectorises = False
         if self.fixed_batch is not None:
             self._free_batch(self.fixed_batch)

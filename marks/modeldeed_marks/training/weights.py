@@ -29,7 +29,12 @@ def fingerprint(model: nn.Module) -> bytes:
 
 def save_weights(model: nn.Module, path: Path) -> None:
     # A tied weight is written under each of its names, so that the file fits any form of the model.
-    path.write_bytes(safetensors.torch.save({name: _plain(tensor) for name, tensor in _tensors(model).items()}))
+    path.write_bytes(safetensors.torch.save(plain_tensors(model)))
+
+
+def plain_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """A contiguous copy of the model's state, on the CPU."""
+    return {name: _plain(tensor) for name, tensor in _tensors(model).items()}
 
 
 def with_weights(model: nn.Module, path: Path) -> nn.Module:
