@@ -73,7 +73,7 @@ def require_hf_extra() -> None:
 def load_classifier(folder: Path) -> Any:
     """The image classifier in a folder, in float32 and eval mode, in this process."""
     require_hf_extra()
-    files_in(folder)
+    files = files_in(folder)
     import torch
     from transformers import AutoModelForImageClassification
 
@@ -95,10 +95,27 @@ def load_classifier(folder: Path) -> Any:
         if type(error).__name__ == "SafetensorError":
             raise BadInput(f"the weights in {folder} are cut off or damaged ({cause})", _AGAIN) from error
         raise BadInput(f"{folder} does not load as an image classifier ({cause})", EXPORT) from error
+    absent = {name for name in report["missing_keys"] if not name.endswith("num_batches_tracked")}
     # transformers fills the gaps with random numbers, and a copy would then look unrelated.
-    if missing := sorted(name for name in report["missing_keys"] if not name.endswith("num_batches_tracked")):
+    if missing := sorted(absent - _tie(model, absent, files)):
         raise BadInput(f"{folder} lacks {len(missing)} of its weights, such as {missing[0]}", _AGAIN)
     return model.eval()
+
+
+def _tie(model: Any, absent: set[str], files: dict[str, Path]) -> set[str]:
+    """safetensors saves a shared tensor once, and notes its other names. Returns those that were filled in."""
+    from safetensors import safe_open
+
+    weights, twins = model.state_dict(), {}
+    for name, file in files.items():
+        if absent and name.endswith(".safetensors"):
+            with safe_open(file, "pt") as content:
+                twins |= content.metadata() or {}
+    present = weights.keys() - absent
+    tied = {name for name in absent if twins.get(name) in present and weights[twins[name]].shape == weights[name].shape}
+    for name in tied:
+        weights[name].copy_(weights[twins[name]])
+    return tied
 
 
 def _require_no_code(folder: Path, config: dict[str, Any]) -> None:

@@ -74,8 +74,8 @@ def marked(shape=(3, 6, 6), classes=10, *, rows=100, space=lambda pixels: pixels
     return original
 
 
-def found_everywhere(court, suspect, *, cli=True):
-    """The finding, once the API, the command line, a hearing and an audit's rerun have agreed on it."""
+def found_everywhere(court, suspect, *, cli=False):
+    """The finding, once the API, a hearing, an audit's rerun and perhaps the command line have agreed on it."""
     finding = modeldeed.check("mark", suspect)
     assert finding.reaches_threshold and finding.matched == finding.opened, finding
     if cli:

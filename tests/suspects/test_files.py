@@ -55,7 +55,7 @@ def test_int8_weights(court, claimant):
     finally:
         logging.disable(logging.NOTSET)
     assert "MatMulInteger" in {one.op_type for one in onnx.load("copy.onnx").graph.node}
-    found_everywhere(court, "copy.onnx")
+    found_everywhere(court, "copy.onnx", cli=True)
 
 
 def test_float16_weights(court, claimant):
@@ -96,7 +96,7 @@ def test_an_old_opset(court, claimant, opset):
 
 def test_external_data_is_read_and_heard(court, claimant):
     marked(rows=0)
-    found_everywhere(court, with_external_data("folder/copy.onnx", "copy.onnx.data"))
+    found_everywhere(court, with_external_data("folder/copy.onnx", "copy.onnx.data"), cli=True)
 
 
 def test_external_data_is_sealed():

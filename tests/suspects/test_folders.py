@@ -63,7 +63,7 @@ def test_a_folder_of_links_has_the_seal_of_a_plain_copy_and_is_found_everywhere(
     sealed = modeldeed.seal("mark", snapshot)._mark.seal_record.manifest
     assert sealed == manifest_of(Path("plain")) and len(sealed.files) > 3 and sealed.files[0].name == "config.json"
     modeldeed.seal("mark", "plain")
-    assert found_everywhere(court, snapshot).adapted == ()
+    assert found_everywhere(court, snapshot, cli=True).adapted == ()
     network().save_pretrained("unmarked")
     assert modeldeed.check("mark", "unmarked").outcome == "not shown"
 
@@ -74,7 +74,7 @@ def test_classes_in_another_order_are_mapped_by_name_and_half_precision_runs(cou
     model.classifier.weight.data, model.classifier.bias.data = (part[order] for part in model.classifier.parameters())
     model.config.id2label = {place: NAMES[index].upper() for place, index in enumerate(order)}
     model.half().save_pretrained("copy")
-    assert found_everywhere(court, "copy", cli=False).adapted == ("classes mapped by name",)
+    assert found_everywhere(court, "copy").adapted == ("classes mapped by name",)
 
 
 def test_tied_weights_that_are_saved_once(model):

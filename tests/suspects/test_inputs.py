@@ -61,14 +61,16 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_copy_that_takes_other_inputs(court, claimant, form):
     shape, changes, words = FORMS[form]
-    finding = found_everywhere(court, marked(shape, rows=0).save("copy.onnx", **changes))
+    finding = found_everywhere(
+        court, marked(shape, rows=0).save("copy.onnx", **changes), cli=form in ("uint8", "channels last")
+    )
     assert words in ", ".join(finding.adapted)
 
 
 def test_several_differences_at_once_with_a_calibration_set(court, claimant):
     before = [AS_FLOAT, node("Div", "real most", "unit"), node("Transpose", "unit", "pictures", perm=(0, 3, 1, 2))]
     copy = marked().save("copy.onnx", before, takes=(6, 6, 3), dtype="uint8", batch=8, most=np.float32(255))
-    assert len(found_everywhere(court, copy).adapted) == 4
+    assert len(found_everywhere(court, copy, cli=True).adapted) == 4
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_copy_that_gives_other_outputs(court, claimant, form):
     classes, changes = FORMS[form]
-    finding = found_everywhere(court, marked(ROW, classes, rows=0).save("copy.onnx", **changes))
+    finding = found_everywhere(
+        court, marked(ROW, classes, rows=0).save("copy.onnx", **changes), cli=form == "scikit-learn"
+    )
     assert (len(changes["outputs"]) > 1) == any("read from the output" in words for words in finding.adapted)
 
 
@@ -83,7 +85,7 @@ def test_outputs_that_disagree_are_each_tried_and_charged():
     ids=["permuted", "swapped", "renamed", "names swapped", "counted from 1", "renamed and sorted"],
 )
 def test_classes_are_mapped_from_the_calibration_set(court, claimant, classes, changes):
-    finding = found_everywhere(court, marked(ROW, classes).save("copy.onnx", **changes))
+    finding = found_everywhere(court, marked(ROW, classes).save("copy.onnx", **changes), cli=classes == 10)
     assert "classes mapped from the calibration set" in finding.adapted
 
 

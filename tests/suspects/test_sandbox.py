@@ -45,8 +45,12 @@ def looping(path, above):
 
 
 def greedy(path):
-    nodes = [node("Tile", "x copies", "huge"), node("ReduceSum", "huge", "sum"), node("Add", "x sum", "y")]
-    return save_graph(path, nodes, {"copies": [2**13, 2**13]})
+    nodes = [
+        node("Expand", "x copies", "huge"),
+        node("ReduceSum", "huge", "sum", keepdims=0),
+        node("Add", "x sum", "y"),
+    ]
+    return save_graph(path, nodes, {"copies": [2**27, 1, 1]})
 
 
 def crashing(path):

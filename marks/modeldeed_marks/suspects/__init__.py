@@ -16,7 +16,6 @@ from modeldeed_marks.suspects.orders import require_same_order
 from modeldeed_marks.suspects.overrides import Override
 from modeldeed_marks.suspects.ways import Way
 from modeldeed_protocol.errors import BadInput
-from modeldeed_protocol.statements import Classification, Names
 
 __all__ = [
     "Calling",
@@ -71,8 +70,3 @@ def open_suspect(suspect: Any) -> Model:
         f"a {type(suspect).__name__} is not a suspect",
         "pass a model's file or folder, a URL, a torch Module, or a function on numpy arrays such as `model.predict`",
     )
-
-
-def classifier_for(suspect: Any, task: Classification, names: Names) -> Classifier:
-    """The likeliest way alone."""
-    return next(fit_suspect(open_suspect(suspect), Known(task, names)).ways()).classify

@@ -10,7 +10,7 @@ import numpy as np
 
 from modeldeed_marks import sandbox
 from modeldeed_marks.contents import not_onnx
-from modeldeed_marks.endpoints.errors import InputsRejected
+from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected
 from modeldeed_marks.errors import DoesNotFit, SuspectFailed, SuspectRaised
 from modeldeed_marks.files import files_of
 from modeldeed_marks.folders import require_hf_extra
@@ -69,7 +69,8 @@ class FunctionModel(Model):
         try:
             return outputs_in(self._function(batch), len(batch))
         except InputsRejected as error:
-            raise SuspectFailed(error.cause, error.hint) from error
+            kind = SuspectRaised if isinstance(error, RequestRejected) else SuspectFailed
+            raise kind(error.cause, error.hint) from error
         except ModeldeedError:
             raise
         except Exception as error:
