@@ -82,7 +82,7 @@ def test_all_names_the_newest_mark_and_charges_for_those_that_fit(releases):
 
 
 def test_all_spends_one_budget_resumes_and_spares_older_marks(releases):
-    with serve(lookup_function(*carrying(*releases[:2]))) as server:
+    with serve(lookup_function(*carrying(*releases[:2])), shape=(-1, 12)) as server:
         with pytest.raises(BudgetSpent):
             modeldeed.check_all(server.url, budget=60)
         assert len(server.inputs) <= 60

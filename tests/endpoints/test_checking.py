@@ -274,3 +274,9 @@ def test_blends_go_only_with_consent_and_only_if_the_bare_probes_show_nothing(ho
         assert "up to 154 probes that each blend two of your real inputs" in note and not among(blends, server.inputs)
         finding = modeldeed.check("mark", server.url, share=True)
     assert (finding.present, finding.scheme, len(among(blends, server.inputs))) == (True, "boundary/v1", 80)
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_fixed_batch_that_the_server_does_not_declare_needs_no_option(deed, size):
+    with serve(copy_of(deed), "mlflow", shape=(size, 12)) as server:
+        assert modeldeed.check("mark", server.url).present and deed.summary()["exposed"] == 24
