@@ -114,6 +114,9 @@ def _score(model: FrozenSuspect, shared: SharedSet, mark: Admitted) -> tuple[int
     """How many calibration inputs the model gets right, and of how many. A set that cannot be read scores nothing."""
     if (examples := shared.examples(mark.statement.task)) is None:
         return 0, 0
+    # A class map from this very set would flatter any model.
+    unmapped = (one for one in model.setup.callings if not (one.class_map and one.class_map.by == "calibration"))
+    model = model.called(next(unmapped, model.setup.callings[0]))
     inputs, labels = (part[:MAX_CALIBRATION_ROWS] for part in examples)
     return sum(one == label for one, label in zip(model.classify(inputs), labels.tolist(), strict=True)), len(labels)
 

@@ -108,7 +108,7 @@ def test_a_counter_claim_that_fails_costs_the_claimant_no_more_probes(rivals):
     rivals.seal("respondent", rivals.theirs)
     rivals.suspect = model_of("suspect", rivals.ours)
     assert rivals.verdict() == ("upheld", "counter-claim not shown")
-    assert rivals.ours.summary()["exposed"] == 23
+    assert rivals.ours.summary()["exposed"] == 24
 
 
 @pytest.mark.parametrize(("anchored", "expected"), [(False, "upheld"), (True, "undecided")])

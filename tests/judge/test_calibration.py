@@ -149,12 +149,12 @@ def test_a_thief_who_shuffles_the_classes_before_sealing_still_loses_the_examina
 
 def test_a_counter_claim_may_need_the_respondents_set(court, claimant):
     owner = party(court, "owner")
-    original, forged = marked(name="true", home=owner), marked(rows=0, seal=False)
+    original, forged = marked(name="genuine", home=owner), marked(rows=0, seal=False)
     known, scores = [original.known, forged.known[:300]], [original.scores[:, ORDER], forged.scores[:300]]
     both = Original(original.shape, np.vstack(known), np.vstack(scores)).save("both.onnx")
     modeldeed.seal("mark", both)
     case = frozen(court, both, respondent="Owner Ltd")
-    verdict = decided(court, case, respondent=owner, counter_claim="true", suspect=both)
+    verdict = decided(court, case, respondent=owner, counter_claim="genuine", suspect=both)
     assert verdict.ground == "respondent prevails" and record().counter_plan.setup.calibration_salt
 
 

@@ -67,7 +67,7 @@ def test_a_described_endpoint_that_wants_other_inputs_is_unattributed_without_a_
 
 def test_another_address_than_the_claims_is_refused(court, claimant):
     with serve(original := marked(ROW, rows=0)) as named, serve(original) as other:
-        case = dispute.open("mark", named.url, arbiter=court.key).case
+        case = dispute.open("mark", named.url, arbiter=court.key, respondent="Thief Ltd").case
         for given in ({"suspect": other.url}, {"suspect": named.url, "release": other.url}):
             with pytest.raises(BadInput, match="the claim is about"):
                 arbiter.hear(case, home=court.arbiter, **given)
@@ -76,7 +76,7 @@ def test_another_address_than_the_claims_is_refused(court, claimant):
 
 def test_an_innocent_endpoint_sees_a_small_part_of_the_mark(court, claimant):
     with serve(marked(ROW, rows=0).without_mark()) as server:
-        assert decided(court, frozen(court, server.url, hearing={"release": server.url})).outcome == "not shown"
+        assert decided(court, frozen(court, server.url, hearing={"suspect": server.url})).outcome == "not shown"
     assert len(probes_seen(server)) == modeldeed.load("mark").summary()["exposed"] == 46
 
 
@@ -91,7 +91,7 @@ def test_a_probe_that_fails_is_retried_and_is_then_a_miss_for_good(court, claima
         return original(inputs)
 
     with serve(moody, shape=(-1, *ROW)) as server:
-        verdict = decided(court, frozen(court, server.url, hearing={"release": server.url}))
+        verdict = decided(court, frozen(court, server.url, hearing={"suspect": server.url}))
     assert (verdict.outcome, verdict.opened - verdict.matched, len(failures)) == ("upheld", 1, 3)
     assert "1 probes made the model fail" in modeldeed.audit_case("verdict.case").notes[0]
 
@@ -99,7 +99,7 @@ def test_a_probe_that_fails_is_retried_and_is_then_a_miss_for_good(court, claima
 def test_an_endpoint_that_is_shut_to_the_arbiter_costs_no_probe(court, claimant):
     is_open = [True]
     with serve(marked(ROW, rows=0), before=lambda _: None if is_open else Reply(401, {"error": "expired"})) as server:
-        case = frozen(court, server.url, hearing={"release": server.url})
+        case = frozen(court, server.url, hearing={"suspect": server.url})
         dispute.reveal(case)
         is_open.clear()
         with pytest.raises(Refused, match="no probe was sent"):
@@ -113,7 +113,7 @@ def test_the_calibration_set_goes_to_an_endpoint_only_by_the_owners_consent(cour
     original = marked(ROW)
     real = {row.tobytes() for row in np.load(modeldeed.load("mark")._mark.folder / "calibration.npz")["inputs"]}
     with serve(lambda inputs: np.roll(original(inputs), 1, 1)) as server:
-        hearing = {"release": server.url}
+        hearing = {"suspect": server.url}
         assert decided(court, frozen(court, server.url, hearing=hearing)).outcome == "not shown"
         assert not real & {row.tobytes() for row in server.inputs}
         case = dispute.open("mark", server.url, arbiter=court.key, calibrate=True).case

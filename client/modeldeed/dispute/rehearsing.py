@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modeldeed.knowing import known_of
-from modeldeed.runs import Trial, best_run
+from modeldeed.runs import LayerReader, Trial, best_run, local_runs
+from modeldeed.searching import UNLIKELY
 from modeldeed.vault import StoredMark
 from modeldeed_judge.record import Setup
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of, may_keep_state
-from modeldeed_marks.suspects import Calling, SuspectFailed, Way, fit_suspect, open_suspect
+from modeldeed_marks.suspects import Calling, Classifier, SuspectFailed, Way, fit_suspect, open_suspect
+from modeldeed_protocol.evidence import TRUSTED_THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,9 @@ def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: 
     known, files, restarts, tried = known_of(mark), manifest_of(suspect), may_keep_state(suspect), []
     with open_suspect(suspect) as model:
         fit = fit_suspect(model, known)
-        for calling in _sparing_first(fit.ways(), may_calibrate, fit.is_readable):
+        for place, calling in _sparing_first(fit.ways(), may_calibrate, fit.is_readable):
             frozen = FrozenSuspect(model, known.task, known.names, Setup(files, calling, restarts, ""))
-            trial = best_run(mark, frozen.classify, threshold, tries=fit.tries)
+            trial = (_short_run if place else best_run)(mark, frozen.classify, threshold, tries=fit.tries)
             tried.append(Rehearsal(trial, calling.is_calibrated or not fit.is_readable))
             if trial.run.end.reaches(threshold):
                 return tried[-1]
@@ -40,12 +42,22 @@ def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: 
     return Rehearsal(best.trial, not fit.is_readable, doubt)
 
 
-def _sparing_first(ways: Iterable[Way], may_calibrate: bool, is_readable: bool) -> Iterator[Calling]:
+def _short_run(mark: StoredMark, classify: Classifier, threshold: int, *, tries: int) -> Trial:
+    """As in `check`, only the likeliest way is worth every probe."""
+    readers, trials = [LayerReader.local(mark, layer, classify, tries) for layer in range(len(mark.layers()))], []
+    for reader, run in local_runs(readers, reads_all=False):
+        trials.append(reader.trial(run, threshold, hopeless=UNLIKELY, hope=TRUSTED_THRESHOLD))
+        if trials[-1].run.end.reaches(threshold):
+            return trials[-1]
+    return max(trials, key=lambda trial: trial.strength)
+
+
+def _sparing_first(ways: Iterable[Way], may_calibrate: bool, is_readable: bool) -> Iterator[tuple[int, Calling]]:
     """A way that needs the calibration set comes last, since the arbiter must then be handed real data."""
     later = []
-    for way in ways:
+    for place, way in enumerate(ways):
         if way.calling.is_calibrated or not is_readable:
-            later.append(way.calling)
+            later.append((place, way.calling))
         else:
-            yield way.calling
+            yield place, way.calling
     yield from later if may_calibrate else ()

@@ -1,10 +1,11 @@
 """What the committed calibration set says of a suspect: which ways suit it, and what it calls each class.
 
-Nothing here sees a probe or an answer, and it only orders a list that is charged in full.
+Nothing here sees a probe or an answer. It orders a list that is charged in full, and fills in its class maps.
 """
 
+import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
@@ -24,6 +25,8 @@ SAMPLE = 32
 PERFORMS = 0.2
 """The share of the way from guessing to perfect at which a suspect does the task at all."""
 CLEAR = 0.5
+NO_BETTER = 0.05
+"""A gain of less is no reason to adapt anything."""
 BEYOND_LUCK = 10
 """In nats: luck reaches such a score less than once in e^10."""
 
@@ -54,8 +57,8 @@ class Score:
 class Calibration:
     def __init__(self, inputs: Array, labels: Array) -> None:
         # The classes take turns, so that the first rows are a fair sample.
-        seen: Counter[int] = Counter()
-        turns = [seen.update([label]) or seen[label] for label in labels.tolist()]
+        seen: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
+        turns = [next(seen[label]) for label in labels.tolist()]
         order = np.argsort(turns, kind="stable")[:MAX_ROWS]
         self.inputs, self._truth = inputs[order], labels[order].tolist()
         self._given: dict[Calling, list[Label | None]] = {}
@@ -78,16 +81,16 @@ class Calibration:
         if self.best and self.best.is_clear:
             # A measured scaling is only near the true one, which may well be among the fixed.
             ways.sort(key=lambda way: bool(way.calling.scaling and way.calling.scaling.calibrated))
+            if (first := self._score(plain[0], MAX_ROWS)) and first.lift >= self.best.lift - NO_BETTER:
+                ways.insert(0, plain[0])
         else:
             # The order of scores that are all noise means nothing, and a calibrated way costs a hand-over.
-            ways.sort(key=lambda way: (way.calling.is_calibrated, self._place(way, plain)))
+            places = {way.calling: place for place, way in enumerate(plain)}
+            ways.sort(key=lambda way: (way.calling.is_calibrated, places.get(way.calling, len(plain))))
         for way in [*ways, *(way for way in plain[:1] if self._score(way, SAMPLE))]:
             if way.calling not in given:
                 given.append(way.calling)
                 yield way
-
-    def _place(self, way: Way, plain: Sequence[Way]) -> int:
-        return next((place for place, one in enumerate(plain) if one.calling == way.calling), len(plain))
 
     def _scored(self, way: Way, rows: int) -> list[tuple[Way, Score]]:
         """The way as it is, if it can be read; and with a class map, if that is better or it fails the task."""

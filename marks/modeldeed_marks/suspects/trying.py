@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,26 +46,29 @@ class Trials:
 
     def run(self) -> list[tuple[Arrangement, list[Output]]]:
         """The first arrangement that runs and any that it could be mistaken for, each with its possible outputs."""
-        given, problems = only_input(self.model), []
+        given = only_input(self.model)
         possible, batches = self._possible(given)
+        problems: dict[Arrangement, SuspectFailed] = {}
         for batch, dtype in itertools.product(batches, self._dtypes(given)):
             found: list[tuple[Arrangement, list[Output]]] = []
             for arrangement in possible:
-                if not found or arrangement.is_rival_of(found[0][0]):
+                # One that ran and could not be read would only be misread in smaller batches.
+                is_spent = _ran(problems.get(arrangement))
+                if not is_spent and (not found or arrangement.is_rival_of(found[0][0])):
                     calling = Calling(given.name, dtype, batch, "", "scores", layout=arrangement.layout)
                     try:
                         found.append((arrangement, self._outputs(calling)))
                     except SuspectBroke:
                         raise
                     except SuspectFailed as problem:
-                        problems.append(problem)
+                        if _ran(problem) or arrangement not in problems:
+                            problems[arrangement] = problem
             if found:
                 return found
-            # One that runs and cannot be read would only be misread in smaller batches.
-            if unreadable := [problem for problem in problems if not isinstance(problem, SuspectRaised)]:
-                problems = unreadable
+            if _ran(problems[possible[0]]):
                 break
-        raise DoesNotFit(problems[0].cause, problems[0].hint) from problems[0]
+        telling = max(problems.values(), key=_ran)
+        raise DoesNotFit(telling.cause, telling.hint) from telling
 
     def _possible(self, given: Input) -> tuple[list[Arrangement], tuple[int | None, ...]]:
         task, title = self.task, self.model.title
@@ -92,10 +96,11 @@ class Trials:
 
     def _outputs(self, calling: Calling) -> list[Output]:
         outputs = self._outputs_for(_GENTLE, calling)
-        if len(outputs) > 1 or (
-            self.classes.count == 2 and outputs[0].rows.shape[1] == 1 and outputs[0].rows.dtype.kind == "f"
-        ):
-            outputs = self._outputs_for(_WIDE, calling)
+        is_one_number = outputs[0].calling.form == "probability"
+        if len(outputs) > 1 or is_one_number:
+            # A service may refuse such values.
+            with suppress(SuspectRaised):
+                outputs = self._outputs_for(_WIDE, calling)
         if calling.fixed_batch is None:
             try:
                 for output in outputs:
@@ -142,10 +147,8 @@ class Trials:
 
     def _by_name(self) -> list[ClassMap]:
         """A copy's names for its scores may have been shuffled without them, so the plain order is tried too."""
-        order, plain = (
-            list(map(self.classes.index_meant, self.model.declared.class_names)),
-            [*range(self.classes.count)],
-        )
+        order = list(map(self.classes.index_meant, self.model.declared.class_names))
+        plain = list(range(self.classes.count))
         if order == plain or len(order) != len(plain) or {*order} != {*plain}:
             return []
         return [ClassMap("name", tuple(np.argsort(np.array(order)).tolist()))]
@@ -180,6 +183,10 @@ class Trials:
         if not task.input_dtype.startswith("float"):
             trial = np.clip(trial * 255, 0, 255) if task.input_dtype == "uint8" else trial > 0.5
         return trial.astype(task.input_dtype)
+
+
+def _ran(problem: SuspectFailed | None) -> bool:
+    return problem is not None and not isinstance(problem, SuspectRaised)
 
 
 def require_readable(outputs: list[Output], classes: Classes) -> None:
