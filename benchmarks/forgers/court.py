@@ -96,6 +96,9 @@ class Court:
         period = 600 if respondent.answer else 1
         try:
             status = arbiter.hear(case, release=release, period=period, home=self.arbiter)
+            if status.stage is Stage.OPENED:
+                shared = [dispute.exhibit(case, share=True, home=claimant).file]
+                status = arbiter.hear(case, release=release, period=period, exhibits=shared, home=self.arbiter)
         except BadInput as error:
             if "not the suspect" not in error.cause:
                 raise
@@ -105,6 +108,8 @@ class Court:
             exhibits = []
             if status.stage is Stage.SEALS_CALLED:
                 exhibits = [dispute.exhibit(case, share=True, home=side).file for side in (claimant, respondent.home)]
+            elif status.stage is Stage.BEFORE_ARBITER:
+                exhibits = [dispute.exhibit(case, share=True, home=respondent.home).file]
             elif status.stage is Stage.SERVED and respondent.answer:
                 dispute.answer(status.file, home=respondent.home, **respondent.answer)
             elif status.stage is Stage.SERVED:

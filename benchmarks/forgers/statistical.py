@@ -14,7 +14,7 @@ from forgers.desks import ClientDesk, LogDesk
 from forgers.models import CLASSES, Digits, memoriser
 from forgers.scores import Row
 from forgers.world import World
-from modeldeed_judge.hearing import hear
+from modeldeed_judge.hearing import hear, hear_each
 from modeldeed_protocol.commitments import Opening
 from modeldeed_protocol.decisions import Outcome
 from modeldeed_protocol.encoding import encode
@@ -60,7 +60,7 @@ def _encoded(reveal: Sequence[Opening]) -> list[bytes]:
 
 
 def _bare_hearing(row: Row, forgery: Forgery, threshold: int) -> int:
-    """The forger can rehearse, so a claim is worth its best reveal."""
+    """The forger can rehearse, so a claim is worth its best reveal. It is heard in one way, which costs nothing."""
     mark, reveals = forgery.mark.drawn, list(map(_encoded, forgery.reveals))
     hearings = [hear(mark, parts, forgery.innocent.respond, threshold) for parts in reveals]
     if row.hearings % HEAR_AGAIN_EVERY == 0:
@@ -81,7 +81,9 @@ def _complete_case(row: Row, attack: Attack, world: World, number: int) -> None:
     parts = _encoded(forgery.reveals[number % len(forgery.reveals)])
     case = court.open(forger, name, suspect, signed_release=world.release_of(suspect))
     verdict = court.play(case, suspect, forger, Respondent(world.publisher, {"accept": True}), parts=parts)
-    if not verdict or verdict.bits != hear(forgery.mark.drawn, parts, forgery.innocent.respond, verdict.threshold).bits:
+    frozen = forgery.innocent.frozen()
+    bare = verdict and hear_each(forgery.mark.drawn, parts, frozen.each_way(), verdict.threshold, frozen.setup.tries)
+    if not (verdict and bare) or verdict.bits != bare.bits:
         raise Inconsistent("a complete case and its bare hearing disagree")
     row.add_case(f"{verdict.threshold} bits needed", verdict, forger_wins=verdict.outcome is Outcome.UPHELD)
     _count(row, attack, forgery, verdict.bits or 0)
