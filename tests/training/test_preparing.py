@@ -112,7 +112,7 @@ BAD_DATA = {
     "1100 inputs and 1099 labels": lambda x, y: (x, y[1:]),
     "from 1 to 10": lambda x, y: (x, y + 1),
     "neither numbers nor names": lambda x, y: (x, [None, *y[1:].tolist()]),
-    "does not tell 'a' from 'b'": lambda x, y: (x[y == 0], ["ab"[row % 2] for row in range(sum(y == 0))]),
+    "'a' in data cannot be placed": lambda x, y: (x[y == 0], ["ab"[row % 2] for row in range(sum(y == 0))]),
     "all of one class": lambda x, y: (x, y * 0),
     "not whole numbers": lambda x, y: (x, y + 0.5),
     "not one-hot": lambda x, y: (x, torch.ones(len(x), 10)),

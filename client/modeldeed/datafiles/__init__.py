@@ -68,7 +68,7 @@ def data_of(given: Any, *, preprocess: Preprocess | None = None) -> Data | None:
         return tables.split(tables.Table.of_frame(given), None)
     if isinstance(given, list) and given and is_image(given[0]):
         return images.prepared(given, preprocess or Pixels())
-    if isinstance(given, tuple) and len(given) == 2:
+    if isinstance(given, tuple) and len(given) == 2 and given[1] is not None:
         if _is_frame(given[0]):
             return replace(tables.as_inputs(tables.Table.of_frame(given[0])), labels=as_array(given[1]))
         if isinstance(given[0], list) and (inputs := data_of(given[0], preprocess=preprocess)):

@@ -28,7 +28,7 @@ SHARES = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6)
 """How much of a round's change to keep, tried in turn until the cost is low enough."""
 WRECKED = 5.0
 """Points over the allowed cost that call for a much lower rate."""
-STEERING_ROUNDS = ((4.0, 0.4), (1.5, 0.0))
+STEERING_ROUNDS = ((4.0, 0.4), (1.0, 0.0))
 """The margin in logits and the pruning rehearsed: first a mark that withstands more, then one that costs less."""
 
 
@@ -120,7 +120,9 @@ def _by_steering(
     targets = torch.tensor(np.concatenate(list(map(ProbeSet.target_classes, layers, answers)))).long()
     with evaluating(start):
         allow_gradients(start)
-        slack = find_slack(start, subject.head, subject.training.inputs, dice, partial(progress, "reading the data"))
+        slack = find_slack(
+            start, subject.head, subject.training.inputs, probes, dice, partial(progress, "reading the data")
+        )
     if not slack:
         return _by_distilling(search, layers, answers, dice, progress)
     for done, (margin, pruning) in enumerate(STEERING_ROUNDS):

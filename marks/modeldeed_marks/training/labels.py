@@ -1,21 +1,20 @@
 """From the labels that data comes with to positions among the model's scores."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.errors import BadInput
+from modeldeed_protocol.statements import Names
 
 BY_POSITION = "give each label as the index of its class among the model's scores, from 0"
-BY_NAME = "list the classes' names in the order of the model's scores, with --classes or classes="
+BY_NAME = "list the classes' names in the order of the model's scores, with --classes, or give no labels"
 VOTERS = 100
 
 
-def class_indexes(labels: Array, name: str, classes: Sequence[str | int], guess: Callable[[Array], Array]) -> Array:
-    """`guess` gives the model's class for some rows. It places names where nothing says what the classes are called."""
+def class_indexes(labels: Array, name: str, classes: Sequence[str | int]) -> Array:
     labels = labels.reshape(len(labels), -1)
     if labels.dtype.kind in "fiub":
         numbers = _numbers(labels, name)
@@ -28,11 +27,30 @@ def class_indexes(labels: Array, name: str, classes: Sequence[str | int], guess:
     found = _by_name(names.tolist(), classes)
     if None not in found:
         return np.array(found, np.int64)[rows]
-    if not any(isinstance(one, int) for one in classes) and all(re.fullmatch("[0-9]{1,9}", one) for one in names):
+    if not any(isinstance(one, int) for one in classes) and _are_numbers(names):
         return names.astype(np.int64)[rows]
-    if classes:
-        raise BadInput(f"{names[found.index(None)].item()!r:.60} in {name} is not one of the model's classes", BY_NAME)
-    return _by_vote(names.tolist(), rows, name, guess)[rows]
+    fault = "is not one of the model's classes" if classes else "cannot be placed among the model's scores"
+    raise BadInput(f"the label {names[found.index(None)].item()!r:.60} in {name} {fault}", BY_NAME)
+
+
+def infer_names(labels: Array, known: Sequence[str | int], count: int, scores: Callable[[Array], Array]) -> Names:
+    """Where the labels are one unknown name for each class, the order that best agrees with the model's scores.
+
+    `scores` gives the model's log-probabilities for some rows.
+    """
+    if labels.dtype.kind not in "US" or labels.size != len(labels):
+        return ()
+    names, rows = np.unique(labels.ravel().astype(str), return_inverse=True)
+    if len(names) != count or _are_numbers(names) or _by_name(names.tolist(), known) != [None] * count:
+        return ()
+    from scipy.optimize import linear_sum_assignment  # type: ignore[import-untyped]
+
+    means = np.stack([scores(np.flatnonzero(rows == place)[:VOTERS]).mean(0) for place in range(count)])
+    return tuple(names[linear_sum_assignment(means.T, maximize=True)[1]].tolist())
+
+
+def _are_numbers(names: Array) -> bool:
+    return all(re.fullmatch("[0-9]{1,9}", name) for name in names)
 
 
 def _numbers(labels: Array, name: str) -> Array:
@@ -58,15 +76,3 @@ def _by_name(names: list[str], classes: Sequence[str | int]) -> list[int | None]
             alike.setdefault(loose(synonym), set()).add(index)
     only = {text: min(indexes) for text, indexes in alike.items() if len(indexes) == 1}
     return [exact.get(one, only.get(loose(one))) for one in names]
-
-
-def _by_vote(names: list[str], rows: Array, name: str, guess: Callable[[Array], Array]) -> Array:
-    owners: dict[int, str] = {}
-    for place, one in enumerate(names):
-        ((index, _),) = Counter(guess(np.flatnonzero(rows == place)[:VOTERS]).tolist()).most_common(1)
-        if owners.setdefault(index, one) != one:
-            raise BadInput(
-                f"the model does not tell {owners[index]!r:.60} from {one!r:.60} in {name}, so their order is unknown",
-                BY_NAME,
-            )
-    return np.array(list(owners), np.int64)

@@ -12,13 +12,14 @@ from modeldeed_marks.probes import Array
 from modeldeed_marks.training.archive import pack
 from modeldeed_marks.training.exporting import trace, try_onnx
 from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, gist
-from modeldeed_marks.training.labels import class_indexes
+from modeldeed_marks.training.labels import class_indexes, infer_names
 from modeldeed_marks.training.logits import Head, batches
 from modeldeed_marks.training.pretrained import class_names
 from modeldeed_marks.training.rows import Rows, read_rows
 from modeldeed_marks.training.running import precision_of, run_module
 from modeldeed_marks.training.subject import Subject
 from modeldeed_protocol.errors import BadInput, ModeldeedError
+from modeldeed_protocol.statements import Names
 
 MIN_ROWS = 50
 HELD_OUT_SHARE = 0.2
@@ -33,7 +34,7 @@ def prepare(
     *,
     validation: object = None,
     shareable: object = None,
-    classes: tuple[str | int, ...] = (),
+    classes: Names = (),
 ) -> Subject:
     """Check a model and its data. The model and the global random state are left as they were."""
     with fixed_randomness(), torch.inference_mode(False):
@@ -44,11 +45,12 @@ def prepare(
         inputs = inputs.to(_input_dtype(model, inputs))
         head = _head(model, inputs)
         names = _class_names(model, head, classes)
-        rows = _checked(inputs, labels, "data", model, head, names)
+        spellings = _inferred_names(model, head, inputs, labels, names) or names
+        rows = _checked(inputs, labels, "data", model, head, spellings)
 
         def other(source: object, name: str) -> Rows:
             given, labels = read_rows(source, name)
-            return _checked(_conform(given, name, like=inputs), labels, name, model, head, names)
+            return _checked(_conform(given, name, like=inputs), labels, name, model, head, spellings)
 
         training, held_out = _hold_out(rows) if validation is None else (rows, other(validation, "validation"))
         public = training if shareable is None else other(shareable, "shareable")
@@ -112,11 +114,19 @@ def _are_whole(inputs: Tensor) -> bool:
     return torch.equal(inputs, inputs.round())
 
 
-def _class_names(model: nn.Module, head: Head, given: tuple[str | int, ...]) -> tuple[str | int, ...]:
+def _class_names(model: nn.Module, head: Head, given: Names) -> Names:
     if given and len(given) != head.classes:
         raise BadInput(f"{len(given)} classes are named, and the model has {head.classes}", "name each, in order")
     names = given or class_names(model)
     return names if len(names) == head.classes else ()
+
+
+def _inferred_names(model: nn.Module, head: Head, inputs: Tensor, labels: Array | None, known: Names) -> Names:
+    def scores(rows: Array) -> Array:
+        with evaluating(model):
+            return head.all_logits(model, inputs[rows]).log_softmax(1).numpy()
+
+    return () if labels is None else infer_names(labels, known, head.classes, scores)
 
 
 def _misfit(name: str, inputs: Tensor, error: Exception) -> BadInput:
@@ -172,18 +182,13 @@ def _conform(inputs: Tensor, name: str, *, like: Tensor) -> Tensor:
     return inputs.to(like.dtype)
 
 
-def _checked(
-    inputs: Tensor, labels: Array | None, name: str, model: nn.Module, head: Head, names: tuple[str | int, ...]
-) -> Rows:
+def _checked(inputs: Tensor, labels: Array | None, name: str, model: nn.Module, head: Head, names: Names) -> Rows:
     # A token outside the vocabulary, or an overflow, shows in the rows with the most extreme values.
     flat = inputs.flatten(1)
     _scores(model, inputs[torch.stack([flat.amax(1).double().argmax(), flat.amin(1).double().argmin()])], name)
     if labels is None:
         return Rows(inputs, None)
-    with evaluating(model):
-        indexes = class_indexes(
-            labels, name, names, lambda rows: head.all_logits(model, inputs[rows]).argmax(1).numpy()
-        )
+    indexes = class_indexes(labels, name, names)
     lowest, highest = int(indexes.min()), int(indexes.max())
     if lowest < 0 or highest >= head.classes:
         raise BadInput(

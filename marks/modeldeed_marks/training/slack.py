@@ -17,14 +17,16 @@ from torch.overrides import TorchFunctionMode
 from modeldeed_marks.training.logits import Head, batches
 from modeldeed_marks.training.running import device_of
 
-LAST_SHARE = 0.25
+LAST_SHARE = 0.16
 """Only this share of the layers is steered, from the end. The scores depend on earlier ones too unevenly."""
 FEWEST_LAYERS = 3
-WIDEST = 4608
+WIDEST = 3072
 """A layer with more inputs than this is left as it is: their moments would take too long to invert."""
 PATCHES_PER_INPUT = 16
 FEWEST_ROWS, MOST_VALUES = 1000, 2**25
 SENSED_ROWS = 32
+PROBES_EMPHASIS = 0.15
+"""The probes count a little too. Otherwise each step goes along what they have in common, and undoes the last."""
 INPUT_DAMPING = 0.1
 OUTPUT_DAMPING = 1.0
 CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
@@ -42,7 +44,12 @@ class Slack:
 
 
 def find_slack(
-    model: nn.Module, head: Head, inputs: Tensor, dice: torch.Generator, progress: Callable[[int, int], None]
+    model: nn.Module,
+    head: Head,
+    inputs: Tensor,
+    probes: Tensor,
+    dice: torch.Generator,
+    progress: Callable[[int, int], None],
 ) -> dict[str, Slack]:
     """By the name of each weight that is to be steered. The model is in eval mode; its other weights get frozen."""
     device, done, weights = device_of(model), 0, dict(model.named_parameters())
@@ -63,6 +70,10 @@ def find_slack(
             (logits * (noise - noise.mean(1, keepdim=True))).sum().backward()  # type: ignore[no-untyped-call]
         done += len(batch)
     model.zero_grad()
+    for seen in layers.values():
+        seen.emphasis = PROBES_EMPHASIS * len(inputs) / len(probes)
+    with watch:
+        head.all_logits(model, probes)
     slack = {name: seen.slack() for name, seen in layers.items() if seen.is_live}
     progress(done, done)
     return slack
@@ -70,7 +81,8 @@ def find_slack(
 
 class _Seen:
     def __init__(self, weight: Tensor, dice: torch.Generator) -> None:
-        self._moments, self._count = weight.new_zeros(weight[0].numel(), weight[0].numel()), 0
+        self._moments, self._count = weight.new_zeros(weight[0].numel(), weight[0].numel()), 0.0
+        self.emphasis = 1.0
         self._effect, self._dice = weight.new_zeros(len(weight)), dice
 
     @property
@@ -84,8 +96,8 @@ class _Seen:
         places = patches.shape[:-1]
         picked = torch.randperm(places.numel(), generator=self._dice)[: PATCHES_PER_INPUT * len(inputs)]
         rows = patches[torch.unravel_index(picked.to(inputs.device), places)]
-        self._moments.addmm_(rows.T, rows)
-        self._count += len(rows)
+        self._moments.addmm_(rows.T, rows, alpha=self.emphasis)
+        self._count += len(rows) * self.emphasis
 
         def sense(gradient: Tensor) -> None:
             by_channel = gradient if is_dense else gradient.movedim(1, -1)

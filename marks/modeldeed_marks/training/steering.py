@@ -19,6 +19,8 @@ from modeldeed_marks.training.slack import Slack
 
 PROBES_PER_STEP = 16
 MOST_PASSES = 16
+STRIDE = 10.0
+"""The most of a probe's gap, in logits, that one step sets out to close. The model is not linear any farther."""
 LEARNED = 0.5
 """A probe is learned once it is this share of the way from a tie to the margin."""
 
@@ -50,8 +52,8 @@ def steer(
                     parts = batches(probes[rows])
                     for batch, wanted in zip(parts, torch.split(targets[rows], len(parts[0])), strict=True):
                         gap = _gaps(head.logits(student, batch.to(device)), wanted.to(device), margin)
-                        (gap.square().sum() / 2).backward()  # type: ignore[no-untyped-call]
-                        gaps.append(gap.detach())
+                        gaps.append(gap.detach().clamp_max(STRIDE))
+                        (gap * gaps[-1]).sum().backward()  # type: ignore[no-untyped-call]
                 worst = max(worst, float(torch.cat(gaps).max()))
                 _step(weights, slack, float(torch.cat(gaps).square().sum()) / 2)
             if worst <= (1 - LEARNED) * margin:
