@@ -9,7 +9,7 @@ from typing import Any
 from modeldeed import stored
 from modeldeed.checking import examine
 from modeldeed.deed import Deed
-from modeldeed.extras import needs_train_extra
+from modeldeed.extras import needs_extra
 from modeldeed.home import Home
 from modeldeed.keys import Keys
 from modeldeed.registering import registry_of
@@ -64,7 +64,7 @@ def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
     with durable.draft_folder(mark.folder / SEALED) as draft:
         graph = new_file(draft / SEALED_FILES, MAIN_FILE)
         if is_module(model):
-            with needs_train_extra():
+            with needs_extra():
                 from modeldeed_marks.training import export_onnx
 
                 export_onnx(model, task.input_shape, task.input_dtype, graph)

@@ -22,7 +22,7 @@ _AGAIN = "fetch the folder again"
 def is_model_folder(path: Path) -> bool:
     """Whether it is one Hugging Face model, as against a folder of models. It may not be one that runs."""
     has_weights = path.is_dir() and any(any(path.glob(kind)) for kind in ("*.safetensors", INDEX, _PICKLED_WEIGHTS))
-    return has_weights and (path / CONFIG).is_symlink() | (path / CONFIG).is_file()
+    return has_weights and ((path / CONFIG).is_symlink() or (path / CONFIG).is_file())
 
 
 def model_names(names: list[str]) -> list[str]:
@@ -94,6 +94,9 @@ def load_classifier(folder: Path) -> Any:
         cause = str(error).strip().partition("\n")[0][:200]
         if type(error).__name__ == "SafetensorError":
             raise BadInput(f"the weights in {folder} are cut off or damaged ({cause})", _AGAIN) from error
+        if isinstance(error, ImportError):
+            needs = cause.partition(" but ")[0]
+            raise BadInput(f"{folder} needs another package ({needs})", f"install it, or {EXPORT}") from error
         raise BadInput(f"{folder} does not load as an image classifier ({cause})", EXPORT) from error
     absent = {name for name in report["missing_keys"] if not name.endswith("num_batches_tracked")}
     # transformers fills the gaps with random numbers, and a copy would then look unrelated.
@@ -106,7 +109,7 @@ def _tie(model: Any, absent: set[str], files: dict[str, Path]) -> set[str]:
     """safetensors saves a shared tensor once, and notes its other names. Returns those that were filled in."""
     from safetensors import safe_open
 
-    weights, twins = model.state_dict(), {}
+    weights, twins = model.state_dict(), dict[str, str]()
     for name, file in files.items():
         if absent and name.endswith(".safetensors"):
             with safe_open(file, "pt") as content:

@@ -1,5 +1,6 @@
 """The starter's program, and the child's: confine itself, then do as the parent asks."""
 
+import gc
 import importlib
 import os
 import signal
@@ -10,11 +11,19 @@ from types import ModuleType
 from modeldeed_marks.sandbox import wire
 from modeldeed_marks.sandbox.confining import confine, has_landlock
 
+_DESCRIPTORS = 2**16
+
 
 def main() -> None:
     parent = socket.socket(fileno=0)
+    os.closerange(3, _DESCRIPTORS)
+    os.chdir("/")
+    # What is imported here stays for good, and collecting it would only slow the start and unshare its pages.
+    gc.disable()
     worker = importlib.import_module(sys.argv[1])
     has_landlock()
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(parent, 1, 1)[1]:
         with socket.socket(fileno=descriptors[0]) as line:

@@ -9,7 +9,15 @@ import sys
 import threading
 from pathlib import Path
 
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "OMP_NUM_THREADS", "TMPDIR")
+_INHERITED = (
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+    "PYTHONHOME",
+    "PYTHONDONTWRITEBYTECODE",
+    "OMP_NUM_THREADS",
+    "TMPDIR",
+)
 _SETTINGS = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -52,7 +60,7 @@ def starter_for(worker: str) -> socket.socket:
 
 def _environment() -> dict[str, str]:
     """No token or passphrase. The working folder, which may be a suspect's, is not on the import path."""
-    path = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]
+    path = [str(entry) for entry in map(Path.resolve, map(Path, sys.path)) if entry != Path.cwd()]
     path.append(str(Path(__file__).parents[2]))
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {**inherited, **_SETTINGS, "PYTHONPATH": os.pathsep.join(path)}
