@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from modeldeed.auditing import audit_run as audit_run
     from modeldeed.auditing import audit_timestamp as audit_timestamp
     from modeldeed.backup import export_vault as export_vault
-    from modeldeed.checking import Finding as Finding
     from modeldeed.checking import check as check
     from modeldeed.committing import commit as commit
     from modeldeed.deed import Deed as Deed
     from modeldeed.deed import list_deeds as list_deeds
     from modeldeed.deed import load as load
+    from modeldeed.findings import Finding as Finding
     from modeldeed.home import Home as Home
     from modeldeed.log_proofs import audit_fork as audit_fork
     from modeldeed.log_proofs import audit_proof as audit_proof
@@ -28,13 +28,19 @@ if TYPE_CHECKING:
     from modeldeed.protecting import protect as protect
     from modeldeed.restoring import import_vault as import_vault
     from modeldeed.sealing import seal as seal
+    from modeldeed.surveying import Survey as Survey
+    from modeldeed.surveying import check_all as check_all
+    from modeldeed.surveying import check_many as check_many
+    from modeldeed_marks.endpoints import Endpoint as Endpoint
     from modeldeed_protocol.errors import ModeldeedError as ModeldeedError
 
 _DEFINED_IN = {
     "Deed": "modeldeed.deed",
-    "Finding": "modeldeed.checking",
+    "Endpoint": "modeldeed_marks.endpoints",
+    "Finding": "modeldeed.findings",
     "Home": "modeldeed.home",
     "ModeldeedError": "modeldeed_protocol.errors",
+    "Survey": "modeldeed.surveying",
     "accept_licence": "modeldeed.notarising",
     "anchor": "modeldeed.notarising",
     "audit_case": "modeldeed.auditing",
@@ -44,6 +50,8 @@ _DEFINED_IN = {
     "audit_run": "modeldeed.auditing",
     "audit_timestamp": "modeldeed.auditing",
     "check": "modeldeed.checking",
+    "check_all": "modeldeed.surveying",
+    "check_many": "modeldeed.surveying",
     "commit": "modeldeed.committing",
     "export_vault": "modeldeed.backup",
     "import_vault": "modeldeed.restoring",

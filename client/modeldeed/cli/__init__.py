@@ -5,10 +5,10 @@ import sys
 
 import click
 
-from modeldeed.cli import audits, cases, keys, operators, owner, setup
+from modeldeed.cli import audits, cases, checks, keys, operators, owner, setup
+from modeldeed.cli.output import ERROR
 from modeldeed_protocol.errors import ModeldeedError, printable
 
-ERROR = 2
 INTERRUPTED = 130
 
 
@@ -18,15 +18,9 @@ def modeldeed() -> None:
     """Prove that a copy of a model is yours, and defeat false claims. Start with `modeldeed demo`."""
 
 
-for command in (
-    *setup.COMMANDS,
-    *owner.COMMANDS,
-    *cases.COMMANDS,
-    *audits.COMMANDS,
-    *keys.COMMANDS,
-    *operators.COMMANDS,
-):
-    modeldeed.add_command(command)
+for module in (setup, owner, checks, cases, audits, keys, operators):
+    for command in module.COMMANDS:
+        modeldeed.add_command(command)
 
 
 def main() -> None:
