@@ -25,7 +25,7 @@ from modeldeed_registry.store import DATABASE_FILE
 from modeldeed_registry.store.tables import SCHEMA
 from support.commands import refusal, run_json
 from support.failing import WAYS, Writes
-from support.hosting import first_steps, high_water_of, hosted, hosted_witness
+from support.hosting import AnyAuthority, first_steps, high_water_of, hosted, hosted_witness
 from support.load import Load
 from support.logs import checkpoint, database_option, drawn, size
 from support.messages import ARBITER, OWNER
@@ -60,7 +60,7 @@ def filled(folder, database=None):
         promises.grow(registry.url, 2)
         promises.post(registry.url, first_steps(promises.key)[0], "/v1/steps").raise_for_status()
         promises.post(registry.url, sign(Identity("name", "00" * 32), ARBITER), "/v1/identities").raise_for_status()
-        Attester(registry.log, [witness]).attest()
+        Attester(registry.log, [witness], AnyAuthority()).attest()
     assert all(contents(folder, database)[1].values())
     return promises
 

@@ -22,7 +22,7 @@ from modeldeed_registry.store.tables import SCHEMA
 from modeldeed_registry.witness import Cosigner, create_app
 from support import messages
 from support.failing import WAYS, Writes
-from support.hosting import first_steps, high_water_of, hosted, hosted_witness
+from support.hosting import AnyAuthority, first_steps, high_water_of, hosted, hosted_witness
 from support.logs import size
 from support.messages import OWNER
 from support.promises import HTTP, Promises
@@ -103,10 +103,11 @@ def test_the_first_write_of_a_day_fails_like_any_other(folder, database, writes,
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_round_of_cosigning_that_fails_is_made_good_by_the_next(folder, database, tmp_path, writes, way, monkeypatch):
-    monkeypatch.setattr("modeldeed_registry.attesting.RETRY_SECONDS", 0)
+def test_a_round_of_attesting_that_fails_is_made_good_by_the_next(folder, database, tmp_path, writes, way, monkeypatch):
+    for name, seconds in (("RETRY_SECONDS", 0), ("TIMESTAMP_SECONDS", 0), ("PATIENCE_SECONDS", 60)):
+        monkeypatch.setattr(f"modeldeed_registry.attesting.{name}", seconds)
     with hosted(folder, database) as first, hosted_witness(tmp_path / "witness", first.log.key) as witness:
-        promises, attester = Promises(first.log.key), Attester(first.log, [witness])
+        promises, attester = Promises(first.log.key), Attester(first.log, [witness], AnyAuthority())
         with hosted(folder, database, witnesses=[witness]) as shown:
             for attempt in writes.each(way):
                 promises.post(first.url).raise_for_status()
@@ -117,8 +118,10 @@ def test_a_round_of_cosigning_that_fails_is_made_good_by_the_next(folder, databa
                 note = HTTP.get(f"{shown.url}/checkpoint").text
                 assert Checkpoint.open(note, promises.key).size == size(first.log)
                 assert len(cosignatures(note, [witness.key])) == 1
+                stamped = HTTP.get(f"{shown.url}/v1/timestamp").json()["checkpoint"]
+                assert Checkpoint.open(stamped, promises.key).size == size(first.log)
             promises.require_kept(shown.url)
-    assert {"INSERT INTO cosigned", "COMMIT", "replace"} <= set(writes.failed)
+    assert {"INSERT INTO cosigned", "INSERT INTO timestamped", "COMMIT", "replace"} <= set(writes.failed)
 
 
 def test_no_checkpoint_leaves_until_the_high_water_file_is_truly_on_disk(folder, database, monkeypatch):

@@ -1,7 +1,9 @@
 """Every parser, on spoilt input: only our own errors come out, and whatever is accepted has one spelling."""
 
 import multiprocessing
+import re
 import shutil
+import string
 from contextlib import suppress
 
 import pytest
@@ -64,3 +66,14 @@ def test_no_pattern_blows_up(name, tmp_path):
     process.join(60)
     process.kill()
     assert process.exitcode == 0
+
+
+def test_base64_has_one_spelling(tmp_path):
+    """The character before the padding has bits to spare, which a decoder ignores."""
+    for name in ("note", "signed text", "add-checkpoint", "proof"):
+        parse, (content, *_) = TARGETS[name](tmp_path)
+        ends = [found.start() for found in re.finditer(rb"[^=]=", content)]
+        assert ends
+        for at in ends:
+            for letter in (string.ascii_letters + string.digits + "+/").encode():
+                tolerate(parse, content[:at] + bytes([letter]) + content[at + 1 :])

@@ -70,6 +70,13 @@ def hosted_witness(folder, *logs, **options):
         yield Witness(cosigner.key, url)
 
 
+class AnyAuthority:
+    """For tests of storing a timestamp, which to the database is any bytes."""
+
+    def timestamp(self, checkpoint):
+        return b"timestamp"
+
+
 def first_steps(registry):
     """A new case as far as its first reveal. The first step and the last have an enclosure each."""
     case, postings, anything = secrets.token_hex(16), [], secrets.token_hex(32)
