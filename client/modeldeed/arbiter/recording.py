@@ -91,13 +91,14 @@ def history_for(
         keys.append(claim.signed_release.timestamp.signed.signer)
     if claim.admission:
         keys.append(claim.admission.plea.signer)
+    answer = None
     with suppress(Invalid):
         answer, own_keys = open_plea(plea, live.case)
         keys += own_keys
         if answer.counter_claim:
             counter_keys, counter_registries = _holders_and_registry(answer.counter_claim)
             keys, registries = keys + counter_keys, registries | counter_registries
-    return histories(live.registry, keys, registries, required=trusted)
+    return histories(live.registry, keys, registries, required=trusted, evidence=(claim, answer))
 
 
 def _holders_and_registry(holding: Holding) -> tuple[list[Key], set[str]]:
