@@ -1,5 +1,6 @@
 """A flipped bit in what is stored, and a clock that steps back."""
 
+import secrets
 from functools import partial
 
 import pytest
@@ -41,7 +42,7 @@ def pad(log, count):
 
     def fill(ledger):
         for _ in range(count):
-            ledger.append(encode(StepEntry(ledger.time, "00" * 16, "00" * 32)), ())
+            ledger.append(encode(StepEntry(ledger.time, secrets.token_hex(16), "00" * 32)), ())
 
     log.extend(fill)
 
