@@ -29,6 +29,10 @@ class Ledger:
         filed = self._filed.get(topic)
         return self._positions[topic] + filed if filed else self._positions[topic]
 
+    def last(self, topic: Topic) -> Entry | None:
+        positions = self._filed.get(topic) or self.tables.latest(topic, 1, self.start)
+        return self.entry(positions[-1]) if positions else None
+
     def entry(self, position: int) -> Entry:
         if position >= self.start:
             return decode_entry(self.appended[position - self.start])

@@ -99,11 +99,10 @@ class Relayed(Submission):
     def __init__(self, entry: StepEntry | PublicEntry) -> None:
         self._entry, self._step = entry, open_step(entry.signed) if isinstance(entry, PublicEntry) else None
         case = self._step.case if self._step else cast(StepEntry, entry).case
-        self.consults, self.filed_under = [topics.case(case)], step_topics(case, self._step)
+        self._case, self.filed_under = topics.case(case), step_topics(case, self._step)
 
     def admit(self, ledger: Ledger) -> None:
-        earlier = ledger.positions(self.consults[0])
-        last = ledger.entry(earlier[-1]) if earlier else None
+        last = ledger.last(self._case)
         before = open_step(last.signed) if isinstance(last, PublicEntry) else last
         if not isinstance(before, _FOLLOWS[type(self._step)]):
             raise Refused("it is out of order in its case")
