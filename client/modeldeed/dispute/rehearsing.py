@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modeldeed.knowing import known_of
-from modeldeed.runs import LayerReader, Trial, best_run, local_runs
-from modeldeed.searching import UNLIKELY
+from modeldeed.runs import Trial
+from modeldeed.searching import Attempt, Search
 from modeldeed.vault import StoredMark
 from modeldeed_judge.record import Setup
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of, may_keep_state
 from modeldeed_marks.suspects import Calling, Classifier, SuspectFailed, Way, fit_suspect, open_suspect
-from modeldeed_protocol.evidence import TRUSTED_THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,10 @@ def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: 
     known, files, restarts, tried = known_of(mark), manifest_of(suspect), may_keep_state(suspect), []
     with open_suspect(suspect) as model:
         fit = fit_suspect(model, known)
+        runs = _Runs(mark, threshold, fit.tries)
         for place, calling in _sparing_first(fit.ways(), may_calibrate, fit.is_readable):
             frozen = FrozenSuspect(model, known.task, known.names, Setup(files, calling, restarts, ""))
-            trial = (_short_run if place else best_run)(mark, frozen.classify, threshold, tries=fit.tries)
+            trial = runs.best(Attempt(fit.way(calling), is_first=not place), frozen.classify)
             tried.append(Rehearsal(trial, calling.is_calibrated or not fit.is_readable))
             if trial.run.end.reaches(threshold):
                 return tried[-1]
@@ -42,14 +42,21 @@ def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: 
     return Rehearsal(best.trial, not fit.is_readable, doubt)
 
 
-def _short_run(mark: StoredMark, classify: Classifier, threshold: int, *, tries: int) -> Trial:
-    """As in `check`, only the likeliest way is worth every probe."""
-    readers, trials = [LayerReader.local(mark, layer, classify, tries) for layer in range(len(mark.layers()))], []
-    for reader, run in local_runs(readers, reads_all=False):
-        trials.append(reader.trial(run, threshold, hopeless=UNLIKELY, hope=TRUSTED_THRESHOLD))
-        if trials[-1].run.end.reaches(threshold):
-            return trials[-1]
-    return max(trials, key=lambda trial: trial.strength)
+class _Runs(Search):
+    """The runs that `check` would try, for an arbiter's threshold."""
+
+    def __init__(self, mark: StoredMark, threshold: int, tries: int) -> None:
+        super().__init__(mark, (), tries)
+        self.goal = threshold
+
+    def best(self, attempt: Attempt, classify: Classifier) -> Trial:
+        """The first to get there, or else the strongest."""
+        readers, trials = (self._new_reader(layer, classify) for layer in range(len(self.mark.layers()))), []
+        for trial in self._local_trials(attempt, readers):
+            if trial.run.end.reaches(self.goal):
+                return trial
+            trials.append(trial)
+        return max(trials, key=lambda trial: trial.strength)
 
 
 def _sparing_first(ways: Iterable[Way], may_calibrate: bool, is_readable: bool) -> Iterator[tuple[int, Calling]]:
