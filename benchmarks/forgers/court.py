@@ -42,6 +42,7 @@ class Court:
         self.folder, self.registry, self._website, self._numbers = folder, registry, website, itertools.count()
         self.arbiter = Home(folder / "arbiter", registry=registry.url)
         self.arbiter.trust("registry", registry.key)
+        self.arbiter.trust("arbiter", self.arbiter.keys().public)
         arbiter.cases(home=self.arbiter)
 
     def file(self, suffix: str = ".onnx") -> Path:

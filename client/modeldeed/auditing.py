@@ -1,5 +1,7 @@
 """Checking other people's files. None of it needs a registry or a vault."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,21 +24,23 @@ def audit_case(
     path: stored.PathLike,
     *,
     suspect: stored.PathLike | None = None,
-    calibration: stored.PathLike | None = None,
+    calibration: stored.PathLike | Sequence[stored.PathLike] | None = None,
     page: stored.PathLike | None = None,
     public_page: stored.PathLike | None = None,
     home: Home | None = None,
 ) -> Audit:
     """Replay the verdict in a case file. With the `suspect`'s file, rerun its responses too.
 
-    `calibration` is the owner's calibration.npz, which checks a class map or scaling that the arbiter took from it.
+    `calibration` is the owner's calibration.npz, or each side's, which checks a class map or scaling that the arbiter
+    took from it. A rerun that rests on one of those needs the set, or your trust in the arbiter.
     `page` gets the verdict as an HTML document, and `public_page` a version of it that is safe to publish.
     """
     if calibration and not suspect:
         raise BadInput("a calibration set is checked by putting it to the suspect", "give the suspect too")
-    examples = stored.given_bytes(Path(calibration), "the owner's calibration.npz") if calibration else None
+    sets = [calibration] if isinstance(calibration, str | os.PathLike) else calibration or ()
+    examples = [stored.given_bytes(Path(one), "the owner's calibration.npz") for one in sets]
     pages = {
-        stored.destination(target, path, suspect, calibration): public
+        stored.destination(target, path, suspect, *sets): public
         for target, public in ((page, False), (public_page, True))
         if target
     }

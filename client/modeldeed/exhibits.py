@@ -12,6 +12,7 @@ from modeldeed.keys import encrypt
 from modeldeed.vault import CALIBRATION, SEALED, SEALED_FILES, Salted, StoredMark
 from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
+from modeldeed_judge.performance import score
 from modeldeed_judge.record import Calibration, Exhibit
 from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_marks.files import manifest_of, model_in, pack, unpack
@@ -21,7 +22,6 @@ from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_protocol.statements import Manifest
 from modeldeed_registry import durable
 
-MAX_CALIBRATION_ROWS = 1000
 KEPT_SET = "calibration"
 
 
@@ -83,7 +83,8 @@ def receive_exhibit(live: LiveCase, path: Path, marks: dict[Party, Admitted]) ->
             (draft / KEPT_SET).write_bytes(shared.packed)
         if shared and setups[0].calling:
             frozen = FrozenSuspect(model, own.statement.task, own.holding.names, setups[0])
-            calibration = Calibration(shared.salt, digest(examples), *_score(frozen, shared, own))
+            rows = shared.examples(own.statement.task)
+            calibration = Calibration(shared.salt, digest(examples), *(score(frozen, *rows) if rows else (0, 0)))
         stored.write(draft / "exhibit.json", Exhibit(label.seal_salt, *setups, calibration))
         if not folder.exists():
             durable.publish(draft, folder)
@@ -108,17 +109,6 @@ def sealed_model(live: LiveCase, party: Party) -> Path:
 
 def _folder(live: LiveCase, party: Party) -> Path:
     return live.folder / f"{party}-sealed"
-
-
-def _score(model: FrozenSuspect, shared: SharedSet, mark: Admitted) -> tuple[int, int]:
-    """How many calibration inputs the model gets right, and of how many. A set that cannot be read scores nothing."""
-    if (examples := shared.examples(mark.statement.task)) is None:
-        return 0, 0
-    # A class map from this very set would flatter any model.
-    unmapped = (one for one in model.setup.callings if not (one.class_map and one.class_map.by == "calibration"))
-    model = model.called(next(unmapped, model.setup.callings[0]))
-    inputs, labels = (part[:MAX_CALIBRATION_ROWS] for part in examples)
-    return sum(one == label for one, label in zip(model.classify(inputs), labels.tolist(), strict=True)), len(labels)
 
 
 def _write(live: LiveCase, content: bytes, path: Path, kind: str = "exhibit") -> None:

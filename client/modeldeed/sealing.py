@@ -10,8 +10,10 @@ from modeldeed import stored
 from modeldeed.checking import examine
 from modeldeed.deed import Deed
 from modeldeed.extras import needs_extra
+from modeldeed.findings import Finding
 from modeldeed.home import Home
 from modeldeed.keys import Keys
+from modeldeed.knowing import known_of
 from modeldeed.registering import registry_of
 from modeldeed.vault import (
     MARKED_WEIGHTS,
@@ -24,8 +26,11 @@ from modeldeed.vault import (
     StoredMark,
     Vault,
 )
+from modeldeed_judge.performance import is_fitted, score
+from modeldeed_judge.suspect import FrozenSuspect, set_up_from
 from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, model_in, new_file
-from modeldeed_marks.suspects import is_module
+from modeldeed_marks.suspects import is_module, open_suspect
+from modeldeed_marks.suspects.responses import performs_task
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.registration import verify_seal
 from modeldeed_protocol.signing import Signed
@@ -127,3 +132,20 @@ def _require_marked(mark: StoredMark, copy: Path, model: object) -> None:
             f"the mark {mark.name!r} is {'too faint' if finding.present else 'not'} in {shown_as} ({finding})",
             "train the model on the mark's probes and labels until it matches them, and seal that",
         )
+    if finding.adapted and _fails_its_task_once_mapped(mark, copy, finding):
+        raise Refused(
+            f"{shown_as} needs a class map, and your calibration set cannot show that it does its task with one,"
+            " so it would lose an examination",
+            "put its outputs in the order of the mark's classes, and seal that",
+        )
+
+
+def _fails_its_task_once_mapped(mark: StoredMark, copy: Path, finding: Finding) -> bool:
+    if not (known := known_of(mark)).calibration:
+        return False
+    setup = set_up_from(known, copy)
+    if not any(is_fitted(one) and one.adaptations(known.task) == finding.adapted for one in setup.callings):
+        return False
+    with open_suspect(copy) as model:
+        correct, total = score(FrozenSuspect(model, known.task, known.names, setup), *known.calibration())
+    return not performs_task(correct / total, known.task.classes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modeldeed_judge.audit import Replay, Rerun
+from modeldeed_judge.consistency import calibration_offers
 from modeldeed_judge.endorsement import Endorsement, endorsement_of
 from modeldeed_judge.record import Credentials, Record, Trial
 from modeldeed_marks.files import manifest_of
@@ -57,12 +58,14 @@ class Audit:
     """Whether the rerun took the arbiter's word for what the calibration set gave."""
     endpoint: str | None = None
     """The suspect's address, if it was served."""
+    description: str | None = None
+    """How the arbiter asked it."""
 
     def __bool__(self) -> bool:
         return self.follows
 
 
-def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, calibration: bytes | None = None) -> Audit:
+def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, calibration: Sequence[bytes] = ()) -> Audit:
     bench = replayed.bench
     case, record = bench.case, bench.record
     if suspect and record.claim.endpoint:
@@ -91,16 +94,17 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
         reason = (
             f"it rests on a registry that you have not trusted; if that is independent of the parties, run {command}"
         )
+    elif on_word and case.arbiter not in reader.arbiters:
+        reason = (
+            "it rests on what an arbiter whom you have not trusted says that a calibration set showed;"
+            " get calibration.npz from the mark's owner and add --calibration, or if the arbiter is independent"
+            f" of the parties, run `modeldeed trust arbiter {case.arbiter}`"
+        )
     else:
         follows, reason = True, "every signature, receipt, serial and opened probe verifies, and the rules agree"
         if case.arbiter not in reader.arbiters and not suspect:
             remedy = "" if record.claim.endpoint else ", so rerun them with --suspect"
             reason += f"; but the responses are the word of an arbiter you have not trusted{remedy}"
-        elif case.arbiter not in reader.arbiters and on_word:
-            reason += (
-                "; but what the calibration set says of the suspect is the word of an arbiter you have not trusted,"
-                " so get the set from the mark's owner and add --calibration"
-            )
     return Audit(
         follows=follows,
         reason=reason,
@@ -110,6 +114,7 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
         suspect=() if record.claim.endpoint else record.claim.suspect.files,
         is_calibrated_on_word=on_word,
         endpoint=record.claim.endpoint,
+        description=record.plan.description,
         suspect_was_rerun=bool(suspect),
         parties=_parties(replayed, reader),
         keys=keys,
@@ -153,6 +158,9 @@ def _caveats(replayed: Replay, reader: Reader, reruns: dict[Trial, Rerun]) -> li
     on_their_word = {
         "the suspect's responses": not reruns,
         "the class map or the scaling that the calibration set gave": any(is_calibrated),
+        "that no usable calibration set arrived": any(
+            is_offered and not is_used for is_offered, is_used in calibration_offers(bench.record)
+        ),
         "where the suspect was fetched from": replayed.decision.attribution is Attribution.FETCHED,
         "that a party's enclosure could not be read": _has_unreadable_part(bench.record, bench.case),
         "that the invitation reached the respondent, and nobody else": bench.case.first(Serve) is not None,

@@ -1,6 +1,6 @@
 """Replaying a verdict from its case file, offline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Rerun:
     recorded: Hearing | None
     found: Hearing
     is_calibrated_on_word: bool = False
+    """Whether the finding could be another, had the arbiter lied about a calibration set that is not at hand."""
 
     @property
     def agrees(self) -> bool:
@@ -55,7 +56,7 @@ class Replay:
             claimed.respondent,
         )
 
-    def rerun(self, suspect: Path, calibration: bytes | None = None) -> dict[Trial, Rerun]:
+    def rerun(self, suspect: Path, calibration: Sequence[bytes] = ()) -> dict[Trial, Rerun]:
         """Hear the suspect again, set up by this machine rather than on the arbiter's word.
 
         Only a way that came from a calibration set which is not given here is taken as the arbiter recorded it.
@@ -70,26 +71,40 @@ class Replay:
                 record.counter_openings,
                 record.counter_plan.setup,
             )
-        shown = {
-            trial: SharedSet.if_committed(calibration, frozen.calibration_salt, mark.statement)
-            for trial, (mark, _, frozen) in trials.items()
-        }
-        if calibration is not None and not any(shown.values()):
-            raise BadInput("that is not a calibration set that the arbiter used", "audit without it")
+        used = {trial: (mark, frozen) for trial, (mark, _, frozen) in trials.items() if frozen.calibration_salt}
+        shown = {trial: shared for content in calibration for trial, shared in _opened_by(content, used).items()}
         reruns = {}
         for trial, (mark, parts, frozen) in trials.items():
             task, names, recorded = mark.statement.task, mark.holding.names, bench.hearings.get(trial)
-            on_word = [] if shown[trial] or not mark.statement.calibration else frozen.callings
-            on_word = [calling for calling in on_word if calling.is_calibrated]
+            lacks_set = trial in used and trial not in shown and mark.statement.calibration is not None
+            on_word = [calling for calling in frozen.callings if lacks_set and calling.is_calibrated]
             if on_word:
                 setup = with_calibrated_ways(suspect, mark, on_word)
             else:
-                setup = set_up(suspect, mark, shown[trial], must_run=recorded is not None)
+                setup = set_up(suspect, mark, shown.get(trial), must_run=recorded is not None)
             if setup.calling:
                 ways = FrozenSuspect(suspect, task, names, setup).each_way()
                 found = hear_each(mark.drawn, parts, ways, bench.threshold(mark, record.plan.trusted), setup.tries)
-                reruns[trial] = Rerun(recorded, found, setup.callings[found.way] in on_word)
+                # A run that falls short might have got there in a way that the arbiter left out.
+                stands_alone = found.reaches(found.threshold) and setup.callings[found.way] not in on_word
+                reruns[trial] = Rerun(recorded, found, lacks_set and not stands_alone)
         return reruns
+
+
+def _opened_by(content: bytes, used: dict[Trial, tuple[Admitted, Setup]]) -> dict[Trial, SharedSet]:
+    if not used:
+        raise BadInput("the suspect of this case was frozen with no calibration set", "leave --calibration out")
+    opened = {
+        trial: shared
+        for trial, (mark, frozen) in used.items()
+        if (shared := SharedSet.if_committed(content, frozen.calibration_salt, mark.statement))
+    }
+    if not opened:
+        raise BadInput(
+            "a calibration set that you gave does not open the mark's commitment with the salt that was recorded",
+            "if it is the owner's own calibration.npz, the arbiter's record is false: do not rely on this verdict",
+        )
+    return opened
 
 
 def replay(case_file: CaseFile) -> Replay:

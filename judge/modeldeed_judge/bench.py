@@ -10,7 +10,7 @@ from modeldeed_judge.ambiguity import Side, resolve
 from modeldeed_judge.claims import Admitted, admit, is_sealed_before, require_licensed
 from modeldeed_judge.consistency import place_of, require_consistent
 from modeldeed_judge.hearing import Hearing, Respond, hear_each
-from modeldeed_judge.pleas import defence_in
+from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, defence_in
 from modeldeed_judge.record import Exhibit, Record, Setup, Trial
 from modeldeed_marks.suspects.calling import Calling
 from modeldeed_marks.suspects.responses import performs_task
@@ -89,7 +89,9 @@ class Bench:
         if defence.is_licensed:
             return Outcome.LICENSED, Ground.LICENCE
         if defence.plea and defence.plea.training_data:
-            if {*defence.keys, defence.attributed_to} & {*self.mark.insiders}:
+            if record.claim.endpoint:
+                defence.remarks.append(f"the training data does not count: {SEEN_BY_ENDPOINT}")
+            elif {*defence.keys, defence.attributed_to} & {*self.mark.insiders}:
                 defence.remarks.append("the training data does not count: the respondent has held the mark's probes")
             elif not self._passes(Trial.CLAIM_BEYOND_DATA, self.mark, record.plan.setup):
                 return Outcome.UNDECIDED, Ground.TRAINING_DATA

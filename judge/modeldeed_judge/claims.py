@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from modeldeed_judge.record import Grant, Holding, Stamp
+from modeldeed_judge.record import Claim, Grant, Holding, Stamp, Summons
+from modeldeed_marks.files import is_of_model
 from modeldeed_marks.readings import reading_named
 from modeldeed_protocol.encoding import Key, salted_digest
 from modeldeed_protocol.errors import Invalid
@@ -76,6 +77,11 @@ def verify_stamp(stamp: Stamp) -> Place:
     if stamp.timestamp.signed.open(Timestamp).model != stamp.manifest.commitment(stamp.salt):
         raise Invalid("the timestamp is not of the files that come with it")
     return stamp.timestamp.place()
+
+
+def is_of_suspect(stamp: Stamp, about: Claim | Summons) -> bool:
+    """An endpoint's manifest is only that of its address, where any model may have been served since."""
+    return about.endpoint is None and is_of_model(stamp.manifest, about.suspect)
 
 
 def licensee_commitment(salt: str, licensee: Key) -> str:

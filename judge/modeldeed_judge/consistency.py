@@ -1,15 +1,17 @@
 """Whether a record holds what the case's signed steps committed to, and nothing else."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from modeldeed_judge.record import Openings, Record, manifest_of_endpoint
+from modeldeed_judge.record import Openings, Plea, Record, manifest_of_endpoint
 from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.checkpoints import LogKey
-from modeldeed_protocol.encoding import Digest, Message, digest, encode
+from modeldeed_protocol.encoding import Digest, Message, decode, digest, encode
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Place, Receipted
+from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Reveal, Step
 
 
@@ -59,6 +61,20 @@ def require_consistent(record: Record, case: Case) -> None:
         setups += [setup for exhibit in exhibits for setup in (exhibit.for_own_mark, exhibit.for_other_mark)]
     if any(len(setup.callings) > setup.tries for setup in setups):
         raise Invalid("more ways of calling a model were frozen than were charged for")
+    if any(calling.is_calibrated and not setup.calibration_salt for setup in setups for calling in setup.callings):
+        raise Invalid("a way of calling a model is said to come from a calibration set, and has no salt to check it by")
+    # An exhibit brings its set with it. For the suspect, a side has to have signed for that.
+    if any(is_used and not is_offered for is_offered, is_used in calibration_offers(record)):
+        raise Invalid("the suspect was frozen with a calibration set that its owner did not offer")
+
+
+def calibration_offers(record: Record) -> list[tuple[bool, bool]]:
+    """For each side for which the suspect was frozen: whether it offered its calibration set, and that was used."""
+    is_pleaded = False
+    with suppress(Invalid):
+        is_pleaded = decode(record.plea or b"", Signed).open(Plea).needs_calibration
+    sides = (record.plan, record.claim.needs_calibration), (record.counter_plan, is_pleaded)
+    return [(is_offered, plan.setup.calibration_salt is not None) for plan, is_offered in sides if plan]
 
 
 def _require(what: str, message: Message | None, signed_for: Digest | None) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from modeldeed_judge.claims import Admitted, admit, require_licensed, verify_stamp
+from modeldeed_judge.claims import Admitted, admit, is_of_suspect, require_licensed, verify_stamp
 from modeldeed_judge.consistency import place_of
 from modeldeed_judge.record import Admission, Claim, Holding, Plea, Record, Stamp
-from modeldeed_marks.files import is_of_model
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Case
 from modeldeed_protocol.decisions import Attribution
@@ -22,6 +21,8 @@ from modeldeed_protocol.steps import Answer, Open, Serve
 from modeldeed_protocol.titles import History
 
 ROW_DIGEST_BYTES = 16
+UNDATABLE = "no timestamp shows which model an endpoint serves"
+SEEN_BY_ENDPOINT = "an endpoint sees the probes before its operator answers"
 
 
 @dataclass
@@ -118,12 +119,16 @@ def _attribute(defence: Defence, record: Record, case: Case, mark: Admitted, his
 
 def _signer_of_suspect(stamp: Stamp, claim: Claim, history: History, filed: Place) -> Key:
     place, signer = verify_stamp(stamp), stamp.timestamp.signed.signer
-    if not is_of_model(stamp.manifest, claim.suspect):
-        raise Invalid("it is of other files than the suspect")
+    _require_of_suspect(stamp, claim)
     # The claim committed to it, so it is no later than the filing, whatever its own log is worth.
     if not history.still_binds(signer, [place, filed]):
         raise Invalid("it was not logged before its key was revoked or rotated")
     return signer
+
+
+def _require_of_suspect(stamp: Stamp, claim: Claim) -> None:
+    if not is_of_suspect(stamp, claim):
+        raise Invalid(UNDATABLE if claim.endpoint else "it is of other files than the suspect")
 
 
 def _signer_of_admission(admission: Admission, claim: Claim, case: Case, history: History) -> Key:
@@ -143,9 +148,7 @@ def _signer_of_admission(admission: Admission, claim: Claim, case: Case, history
 def _admits(plea: Plea, keys: list[Key], claim: Claim) -> bool:
     """By saying so, or by showing their own timestamp of the suspect."""
     stamp = plea.timestamp
-    is_own_stamp = (
-        stamp is not None and is_of_model(stamp.manifest, claim.suspect) and stamp.timestamp.signed.signer in keys
-    )
+    is_own_stamp = stamp is not None and is_of_suspect(stamp, claim) and stamp.timestamp.signed.signer in keys
     return plea.suspect == claim.suspect and (plea.stance == "accepts" or is_own_stamp)
 
 
@@ -153,8 +156,7 @@ def _consider(defence: Defence, plea: Plea, claim: Claim, mark: Admitted, histor
     if plea.timestamp:
         with defence.considering("the respondent's timestamp"):
             place, draw = verify_stamp(plea.timestamp), mark.drawn.place
-            if not is_of_model(plea.timestamp.manifest, claim.suspect):
-                raise Invalid("it is of other files than the suspect")
+            _require_of_suspect(plea.timestamp, claim)
             if place.registry != draw.registry or draw.registry not in history.trusted:
                 raise Invalid("it is not in one trusted log with the draw")
             if place.index > draw.index:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from modeldeed_judge.appraisal import Reader
 from modeldeed_judge.claims import admit
 from modeldeed_judge.hearing import hear_each
@@ -32,10 +34,14 @@ class PublicFinding:
 def check_published(run: PublishedRun, suspect: Path, reader: Reader) -> PublicFinding:
     mark = admit(run.holding, History((), ()))
     setup = set_up(suspect, mark)
+    if not run.each_way:
+        setup = replace(setup, others=(), tries=1)
     ways = FrozenSuspect(suspect, mark.statement.task, run.holding.names, setup).each_way()
     threshold = threshold_for(registry_is_independent=mark.statement.registry in reader.registries)
     hearing = hear_each(mark.drawn, [run.opening], ways, threshold, setup.tries)
     notes = [*hearing.remarks, *setup.callings[hearing.way].adaptations(mark.statement.task)]
+    if not run.each_way:
+        notes.append("the run is in the earlier form, so the suspect was called in one way only")
     if setup.files != run.suspect:
         notes.append("the run was published about other files, and anyone could have trained this model on it since")
     return PublicFinding(

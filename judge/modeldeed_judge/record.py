@@ -107,6 +107,7 @@ class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
     bits: Count
     threshold: Count
     endpoint: Text | None = None
+    description: str | None = None
 
 
 class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
@@ -162,6 +163,8 @@ class Plan(Message, frozen=True, tag="modeldeed/plan/v1"):
     """The registries that the arbiter has declared independent."""
     readings: tuple[Text, ...] = ()
     fetched_from: Text | None = None
+    description: str | None = None
+    """How the arbiter asks an endpoint, without credentials. One address may serve many people's models."""
 
 
 class Calibration(Fields, frozen=True):
@@ -227,3 +230,5 @@ class PublishedRun(Message, frozen=True, tag="modeldeed/published-run/v1"):
     holding: Holding
     suspect: Manifest
     opening: bytes
+    each_way: bool = False
+    """Whether it is heard in every way of calling the suspect, and charged for them. Otherwise, in the first alone."""

@@ -11,12 +11,13 @@ from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.hearing import Respond
 from modeldeed_judge.record import Response, Setup, manifest_of_endpoint
-from modeldeed_marks.endpoints import Endpoint, Unavailable
+from modeldeed_marks.endpoints import Endpoint
 from modeldeed_marks.files import manifest_of, may_keep_state
 from modeldeed_marks.probes import Array
 from modeldeed_marks.suspects import Calling, Fit, Known, Model, Override, SuspectFailed, Way, fit_suspect, open_suspect
 from modeldeed_marks.suspects.responses import FAILED, Classes
-from modeldeed_protocol.errors import BadInput
+from modeldeed_protocol.encoding import decode, encode
+from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_protocol.statements import Classification, Names
 
 TRIES = 3
@@ -29,7 +30,8 @@ def set_up(
     statement = mark.statement
     examples = shared.examples(statement.task) if shared else None
     known = Known(statement.task, mark.holding.names, bool(statement.calibration), examples and (lambda: examples))
-    return replace(_set_up(suspect, known, must_run), calibration_salt=shared.salt if shared and examples else None)
+    setup = set_up_from(known, suspect, must_run)
+    return replace(setup, calibration_salt=shared.salt if shared and examples else None)
 
 
 def with_calibrated_ways(path: Path, mark: Admitted, calibrated: Sequence[Calling]) -> Setup:
@@ -43,7 +45,7 @@ def with_calibrated_ways(path: Path, mark: Admitted, calibrated: Sequence[Callin
         return Setup(manifest_of(path), first, may_keep_state(path), model.declared.runtime, (*others,), fit.tries)
 
 
-def _set_up(suspect: Path | Endpoint, known: Known, must_run: bool) -> Setup:
+def set_up_from(known: Known, suspect: Path | Endpoint, must_run: bool = True) -> Setup:
     is_file = isinstance(suspect, Path)
     files = manifest_of(suspect) if isinstance(suspect, Path) else manifest_of_endpoint(suspect.address)
     try:
@@ -51,11 +53,27 @@ def _set_up(suspect: Path | Endpoint, known: Known, must_run: bool) -> Setup:
             fit = fit_suspect(model, known)
             first, *others = [way.calling for way in fit.ways()]
         restarts = isinstance(suspect, Path) and may_keep_state(suspect)
-    except (BadInput, Unavailable):
+        runtime = model.declared.runtime[:200] if is_file else "endpoint"
+        return _as_recorded(Setup(files, first, restarts, runtime, (*others,), fit.tries))
+    except _failure_of(suspect):
         if must_run:
             raise
         return Setup(files, None, False, "")
-    return Setup(files, first, restarts, model.declared.runtime[:200] if is_file else "endpoint", (*others,), fit.tries)
+
+
+def _as_recorded(setup: Setup) -> Setup:
+    """The suspect names its own outputs and labels, and a plan that cannot be read back would block the verdict."""
+    try:
+        return decode(encode(setup), Setup)
+    except (Invalid, UnicodeError, OverflowError) as error:
+        raise SuspectFailed(
+            "the suspect has a name or a label that a case file cannot hold", "it cannot be heard in this form"
+        ) from error
+
+
+def _failure_of(suspect: Path | Endpoint | Model) -> type[Exception]:
+    """An endpoint's replies are parsed in this process, so its operator can pick the kind of error."""
+    return Exception if isinstance(suspect, Endpoint) else BadInput
 
 
 class FrozenSuspect:
@@ -69,9 +87,10 @@ class FrozenSuspect:
             raise BadInput(f"{suspect} is not the model that was frozen", "use the files that the case names")
         if setup is None:
             assert not isinstance(suspect, Model)
-            setup = _set_up(suspect, Known(task, names), must_run=True)
+            setup = set_up_from(Known(task, names), suspect)
         self.setup, model = setup, suspect if isinstance(suspect, Model) else open_suspect(suspect)
         self._way = Way(model, self.setup.callings[0], task, Classes(task.classes, names))
+        self._failure = _failure_of(suspect)
 
     def called(self, calling: Calling) -> "FrozenSuspect":
         other, way = copy.copy(self), self._way
@@ -87,7 +106,7 @@ class FrozenSuspect:
     def respond(self, probe: Array) -> Response:
         # In a batch, or after other probes, a response could hang on where a claimant chose to cut the run.
         for _ in range(TRIES):
-            with suppress(SuspectFailed, Unavailable):
+            with suppress(self._failure):
                 if self.setup.restarts:
                     self._way.model.restart()
                 (predicted,) = self._way.classify(probe[None])

@@ -13,12 +13,15 @@ from modeldeed import arbiter, dispute
 from modeldeed.arbiter import freezing
 from modeldeed.docket import working_on
 from modeldeed.exhibits import _write
+from modeldeed_judge import consistency
+from modeldeed_judge.audit import replay
+from modeldeed_judge.performance import right_if_held_out
 from modeldeed_judge.record import CaseFile, Record
 from modeldeed_marks.suspects import Known, fit_suspect, open_suspect
-from modeldeed_marks.suspects.calling import ClassMap
+from modeldeed_marks.suspects.calling import ClassMap, Scaling
 from modeldeed_protocol.cases import Party
 from modeldeed_protocol.encoding import decode
-from modeldeed_protocol.errors import BadInput, Invalid
+from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from support.cases import decided, frozen, party, reveal_by_hand
 from support.commands import refusal, run_json
 from support.models import node
@@ -104,36 +107,106 @@ def test_an_arbiter_who_charges_for_fewer_ways_than_they_froze_is_caught(court, 
         decided(court, frozen(court, "mark.onnx"))
 
 
-@pytest.mark.parametrize("rows", [0, 100])
-def test_a_class_map_that_an_arbiter_took_from_the_answers_is_caught_or_said_to_be_their_word(
-    court, claimant, monkeypatch, rows
-):
-    """The true map stands for one that a colluding arbiter picked: the calibration set would give another."""
-    original = marked(rows=rows)
-    suspect = Original(original.shape, original.known, np.vstack([original.scores[:300, ORDER], original.scores[300:]]))
-    path, honest = suspect.save("copy.onnx"), freezing.set_up
+def rig(monkeypatch, **changes):
+    """The true map stands for one that a colluding arbiter took from the answers: the set would give another."""
+    honest, chosen = freezing.set_up, ClassMap("calibration", tuple(np.argsort(ORDER).tolist()))
 
-    def rigged(*given):
-        setup, chosen = honest(*given), ClassMap("calibration", tuple(np.argsort(ORDER).tolist()))
-        return replace(setup, calling=replace(setup.calling, class_map=chosen), others=())
+    def rigged(*given, **options):
+        setup = honest(*given, **options)
+        return replace(setup, **{"calling": replace(setup.calling, class_map=chosen), "others": (), **changes})
 
     monkeypatch.setattr(freezing, "set_up", rigged)
-    case = frozen(court, path, calibrate=bool(rows))
+
+
+def innocent_case(court, rows=100, calibrate=True):
+    original = marked(rows=rows)
+    suspect = Original(original.shape, original.known, np.vstack([original.scores[:300, ORDER], original.scores[300:]]))
+    case = frozen(court, suspect.save("copy.onnx"), calibrate=calibrate)
     reveal_by_hand(case, modeldeed.load("mark")._mark.layer(0).opening(0, 0, 40))
-    assert decided(court, case).outcome == "upheld"
-    audit = modeldeed.audit_case("verdict.case", suspect=path)
-    if rows:
-        assert "--calibration" in audit.reason and "the class map or the scaling" in " ".join(audit.notes)
-        audit = modeldeed.audit_case("verdict.case", suspect=path, calibration=calibration_file())
-    assert not audit.follows and "not the suspect's" in audit.reason
+    return case
 
 
-def test_with_the_set_an_audit_takes_nothing_on_the_arbiters_word(court, claimant):
+def test_a_class_map_that_an_arbiter_took_from_the_answers_passes_no_rerun(court, claimant, monkeypatch):
+    rig(monkeypatch)
+    assert decided(court, innocent_case(court)).outcome == "upheld"
+    command = "audit", "case", "verdict.case", "--suspect", "copy.onnx"
+    reason = run_json(*command, status=1)["reason"]
+    assert "--calibration" in reason and f"trust arbiter {court.key}" in reason
+    assert "not the suspect's" in run_json(*command, "--calibration", calibration_file(), status=1)["reason"]
+
+
+def test_a_false_salt_does_not_talk_the_auditor_out_of_the_set(court, claimant, monkeypatch):
+    rig(monkeypatch, calibration_salt="00" * 32)
+    assert decided(court, innocent_case(court)).outcome == "upheld"
+    assert not modeldeed.audit_case("verdict.case", suspect="copy.onnx").follows
+    with pytest.raises(BadInput, match=r"does not open.*do not rely on this verdict"):
+        modeldeed.audit_case("verdict.case", suspect="copy.onnx", calibration=calibration_file())
+
+
+@pytest.mark.parametrize("rows", [0, 100])
+@pytest.mark.parametrize(("salt", "why"), [(None, "has no salt"), ("00" * 32, "did not offer")])
+def test_a_calibrated_way_needs_a_set_that_its_owner_offered(court, claimant, monkeypatch, rows, salt, why):
+    rig(monkeypatch, calibration_salt=salt)
+    with pytest.raises(Invalid, match=why):
+        decided(court, innocent_case(court, rows, calibrate=False))
+
+
+def test_a_scaling_that_is_said_to_be_calibrated_is_the_arbiters_word_too(court, claimant, monkeypatch):
+    original, honest = marked(), freezing.set_up
+    copy = original.save("copy.onnx", [node("Div", "x odd", "pictures")], odd=np.float32(-37))
+
+    def rigged(*given):
+        setup, chosen = honest(*given), Scaling("measured", ("-37",), ("0",), calibrated=True)
+        return replace(setup, calling=replace(setup.calling, scaling=chosen, class_map=None), others=())
+
+    monkeypatch.setattr(freezing, "set_up", rigged)
+    assert decided(court, frozen(court, copy, calibrate=True)).outcome == "upheld"
+    assert not modeldeed.audit_case("verdict.case", suspect=copy).follows
+
+
+def test_a_failed_claim_is_the_word_of_an_arbiter_who_could_have_left_a_way_out(court, claimant, monkeypatch):
+    copy, honest = permuted(marked()), freezing.set_up
+    monkeypatch.setattr(freezing, "set_up", lambda *given: replace(honest(*given[:2]), calibration_salt=given[2].salt))
+    assert decided(court, frozen(court, copy)).outcome == "not shown"
+    assert "--calibration" in modeldeed.audit_case("verdict.case", suspect=copy).reason
+    assert not modeldeed.audit_case("verdict.case", suspect=copy, calibration=calibration_file()).follows
+
+
+def test_an_honest_calibrated_verdict_follows_with_the_set_or_with_trust_in_the_arbiter(court, claimant):
     decided(court, frozen(court, copy := permuted(marked())))
     audit = modeldeed.audit_case("verdict.case", suspect=copy, calibration=calibration_file())
     assert audit.follows and not audit.is_calibrated_on_word and "the class map or" not in " ".join(audit.notes)
-    with pytest.raises(BadInput, match="not a calibration set that the arbiter used"):
-        modeldeed.audit_case("verdict.case", suspect=copy, calibration=copy)
+    assert not modeldeed.audit_case("verdict.case", suspect=copy).follows
+    claimant.trust("arbiter", court.key)
+    audit = modeldeed.audit_case("verdict.case", suspect=copy)
+    assert audit.follows and "the class map or the scaling" in " ".join(audit.notes)
+
+
+def test_a_model_that_was_sealed_through_a_class_map_performs_its_task(court, claimant):
+    thief, original = party(court, "thief"), marked(seal=False)
+    modeldeed.seal("mark", permuted(original))
+    theirs = marked(name="thiefs", rows=0, home=thief)
+    known, scores = [original.known, theirs.known[:300]], [original.scores, theirs.scores[:300]]
+    both = Original(original.shape, np.vstack(known), np.vstack(scores)).save("both.onnx")
+    case = frozen(court, both, respondent="Thief Ltd")
+    verdict = decided(court, case, respondent=thief, counter_claim="thiefs", suspect=both)
+    shown = record().examination.claimant.calibration
+    assert (verdict.ground, shown.correct, shown.total) == ("both marks present", 100, 100)
+
+
+def test_a_model_is_not_sealed_through_a_class_map_that_the_set_is_too_thin_to_bear_out(claimant):
+    original = marked(rows=10, seal=False)
+    rolled = Original(original.shape, original.known, np.roll(original.scores, 1, 1)).save("rolled.onnx")
+    with pytest.raises(Refused, match="would lose an examination"):
+        modeldeed.seal("mark", rolled)
+    assert modeldeed.seal("mark", original.save("plain.onnx")).stage == "sealed"
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(2, 20), (10, 30), (10, 100), (100, 1000), (1000, 1000)])
+def test_a_fitted_class_map_does_not_flatter_a_model_that_guesses(classes, rows):
+    dice, truth = np.random.default_rng(0), (np.arange(rows) % classes).tolist()
+    guesses = dice.integers(classes, size=(200, rows)).tolist()
+    assert np.mean([right_if_held_out([*zip(given, truth, strict=True)]) for given in guesses]) / rows <= 1 / classes
 
 
 def test_a_thief_who_shuffles_the_classes_before_sealing_still_loses_the_examination(court, claimant):
@@ -144,10 +217,11 @@ def test_a_thief_who_shuffles_the_classes_before_sealing_still_loses_the_examina
     modeldeed.seal("thiefs", both, home=thief)
     case = frozen(court, both, respondent="Thief Ltd")
     verdict = decided(court, case, respondent=thief, counter_claim="thiefs", suspect=both)
-    assert verdict.ground == "claimant prevails" and modeldeed.audit_case("verdict.case", suspect=both).follows
+    audit = modeldeed.audit_case("verdict.case", suspect=both, calibration=calibration_file())
+    assert verdict.ground == "claimant prevails" and audit.follows
 
 
-def test_a_counter_claim_may_need_the_respondents_set(court, claimant):
+def test_a_counter_claim_may_need_the_respondents_set(court, claimant, monkeypatch):
     owner = party(court, "owner")
     original, forged = marked(name="genuine", home=owner), marked(rows=0, seal=False)
     known, scores = [original.known, forged.known[:300]], [original.scores[:, ORDER], forged.scores[:300]]
@@ -156,6 +230,20 @@ def test_a_counter_claim_may_need_the_respondents_set(court, claimant):
     case = frozen(court, both, respondent="Owner Ltd")
     verdict = decided(court, case, respondent=owner, counter_claim="genuine", suspect=both)
     assert verdict.ground == "respondent prevails" and record().counter_plan.setup.calibration_salt
+    theirs = modeldeed.load("genuine", home=owner)._mark.folder / "calibration.npz"
+    for sets, follows in (([], False), ([theirs], True)):
+        assert modeldeed.audit_case("verdict.case", suspect=both, calibration=sets).follows is follows
+    # Each setup is held to its salt, and the counter-claim's to the plea.
+    whole, case = record(), replay(msgspec.json.decode(Path("verdict.case").read_bytes(), type=CaseFile)).bench.case
+    exhibit = whole.examination.claimant
+    unsalted = replace(exhibit, for_other_mark=replace(exhibit.for_other_mark, calibration_salt=None))
+    monkeypatch.setattr(consistency, "_require", lambda *_: None)
+    for changes, why in (
+        ({"plea": None}, "did not offer"),
+        ({"examination": replace(whole.examination, claimant=unsalted)}, "has no salt"),
+    ):
+        with pytest.raises(Invalid, match=why):
+            consistency.require_consistent(replace(whole, **changes), case)
 
 
 def test_a_published_run_is_tried_in_each_way_but_cannot_use_the_set(claimant):

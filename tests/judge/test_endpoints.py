@@ -8,6 +8,7 @@ import pytest
 
 import modeldeed
 from modeldeed import arbiter, dispute
+from modeldeed_marks.endpoints import Unavailable
 from modeldeed_protocol.errors import BadInput, Refused
 from support.cases import decided, frozen, party
 from support.commands import run_json
@@ -35,8 +36,14 @@ def test_the_arbiter_asks_each_probe_once_alone_among_decoys_and_attributes_the_
         with pytest.raises(BadInput, match="if you are content to query it"):
             arbiter.hear(case, home=court.arbiter)
         assert not server.requests, "an address in a claim is never visited unasked"
-        monkeypatch.setenv("MODELDEED_ENDPOINT_TOKEN", TOKEN)
-        run_json("arbiter", "hear", case, "--release", server.url, **as_arbiter)
+        monkeypatch.setenv("MODELDEED_ENDPOINT_TOKEN", "for-another-case")
+        with pytest.raises(Unavailable, match=r"refused access.*describe it in a file"):
+            arbiter.hear(case, release=server.url, home=court.arbiter)
+        assert {request.headers.get("Authorization") for request in server.requests} == {None}
+        monkeypatch.setenv("MODELDEED_ENDPOINT_THIEF", TOKEN)
+        headers = {"Authorization": "Bearer ${MODELDEED_ENDPOINT_THIEF}"}
+        Path("api.json").write_text(json.dumps({"url": server.url, "headers": headers}))
+        run_json("arbiter", "hear", case, "--release", server.url, "--suspect", "api.json", **as_arbiter)
         dispute.reveal(case)
         invitation = arbiter.hear(case, home=court.arbiter).file
         assert server.url in dispute.status(invitation, home=thief).notes[1]
@@ -121,3 +128,33 @@ def test_the_calibration_set_goes_to_an_endpoint_only_by_the_owners_consent(cour
             dispute.exhibit(case)
         arbiter.hear(case, exhibits=[dispute.exhibit(case, share=True).file], home=court.arbiter, **hearing)
         assert decided(court, case).outcome == "upheld"
+
+
+def test_the_respondent_is_told_which_model_at_their_address_was_asked(court, claimant, monkeypatch):
+    thief, secrets = party(court, "thief"), [f"s3cret-{number}" for number in range(6)]
+    monkeypatch.setenv("MODELDEED_ENDPOINT_USER", secrets[0])
+    with serve(marked(ROW, rows=0), "json") as server:
+        description = description_of(server) | {"url": f"{server.url}?v={secrets[1]}&{secrets[2]}"}
+        description["headers"] = {"X-Key": secrets[3]}
+        description["request"] |= {"model": "ft:<b>customer", "user": "${MODELDEED_ENDPOINT_USER}", "echo": secrets[3]}
+        description["request"]["data"] |= {"api_key": secrets[4], "auth": {"word": secrets[5]}}
+        Path("api.json").write_text(json.dumps(description))
+        case = frozen(court, server.url, respondent="Host Ltd", hearing={"release": server.url, "suspect": "api.json"})
+        dispute.reveal(case)
+        summons = " ".join(dispute.status(arbiter.hear(case, home=court.arbiter).file, home=thief).notes)
+    decided(court, case, respondent=thief, deny=True)
+    audit = modeldeed.audit_case("verdict.case", page="page.html", public_page="public.html")
+    assert audit.follows and audit.description in summons
+    assert json.loads(audit.description) == {
+        "answer": "results[*].value",
+        "request": {
+            "data": {"rows": "{{inputs}}", "api_key": "[hidden]", "auth": "[hidden]"},
+            "model": "ft:<b>customer",
+            "user": "${MODELDEED_ENDPOINT_USER}",
+            "echo": "[hidden]",
+        },
+        "headers": ["x-key"],
+        "query": ["v", "[hidden]"],
+    }
+    page, public, record = (Path(name).read_text() for name in ("page.html", "public.html", "verdict.case"))
+    assert "ft:&lt;b&gt;customer" in page and "customer" not in public and "s3cret" not in page + record + summons

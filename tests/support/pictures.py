@@ -84,6 +84,9 @@ def found_everywhere(court, suspect, *, cli=False):
     verdict = decided(court, frozen(court, suspect))
     assert (verdict.outcome, verdict.bits, verdict.opened) == ("upheld", int(finding.bits), finding.opened)
     audit = modeldeed.audit_case("verdict.case", suspect=suspect)
+    if audit.is_calibrated_on_word:
+        calibration = modeldeed.load("mark")._mark.folder / "calibration.npz"
+        audit = modeldeed.audit_case("verdict.case", suspect=suspect, calibration=calibration)
     assert audit.follows and not any("this machine gets" in note for note in audit.notes)
     assert all(any(words in note for note in audit.notes) for words in finding.adapted)
     return finding

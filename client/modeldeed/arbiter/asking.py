@@ -11,13 +11,13 @@ from modeldeed_judge.claims import Admitted
 from modeldeed_judge.hearing import Respond
 from modeldeed_judge.record import Response, Setup
 from modeldeed_judge.suspect import FrozenSuspect
-from modeldeed_marks.endpoints import Endpoint, Unavailable, is_endpoint
+from modeldeed_marks.endpoints import Endpoint, is_endpoint
 from modeldeed_marks.endpoints.decoys import ask_among, decoys_like
 from modeldeed_marks.endpoints.description import is_url
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects import Calling, SuspectFailed
+from modeldeed_marks.suspects import Calling
 from modeldeed_protocol.encoding import Message, digest, encode, frame
-from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.errors import BadInput, ModeldeedError, Refused
 from modeldeed_protocol.steps import Serve
 from modeldeed_registry import durable
 
@@ -46,9 +46,14 @@ def keep_endpoint(source: stored.PathLike | None, address: str, folder: Path) ->
     return endpoint
 
 
+def holds_files(folder: Path) -> bool:
+    return folder.exists() and not any((folder / name).exists() for name in (ADDRESS, DESCRIPTION))
+
+
 def kept_endpoint(folder: Path) -> Endpoint:
+    """The claimant named the host, so it gets no credential but those that the arbiter wrote down for it."""
     source = folder / DESCRIPTION if (folder / DESCRIPTION).exists() else (folder / ADDRESS).read_text()
-    return Endpoint(source, batch=1)
+    return Endpoint(source, batch=1, may_borrow_token=False)
 
 
 class AskedEndpoint:
@@ -82,11 +87,10 @@ class AskedEndpoint:
         try:
             suspect = FrozenSuspect(endpoint, statement.task, self._mark.holding.names, self._setup)
             suspect.require_running(self._decoys[0])
-        except (Unavailable, SuspectFailed) as error:
-            # A respondent who has been served could stall the case this way.
+        except Exception as error:
+            # A respondent who has been served could stall the case this way, with an error of their choosing.
             if self._live.case.first(Serve):
                 return None
-            raise Refused(
-                f"no probe was sent, since {error.cause}", "hear the case again later, or dismiss it"
-            ) from error
+            cause = error.cause if isinstance(error, ModeldeedError) else "the endpoint's reply cannot be read"
+            raise Refused(f"no probe was sent, since {cause}", "hear the case again later, or dismiss it") from error
         return suspect

@@ -62,18 +62,21 @@ def freeze(
     shared = receive_calibration(live, exhibits if claim.needs_calibration else (), mark)
     folder = suspect_folder(live)
     with durable.draft_folder(folder) as draft:
-        setup = set_up(_obtain(live, claim, given, release, draft), mark, shared)
+        suspect = _obtain(live, claim, given, release, draft)
+        setup = set_up(suspect, mark, shared)
         if folder.exists():
             live.home.set_aside(folder)
         durable.publish(draft, folder)
     is_trusted = mark.statement.registry in trusted
     threshold = threshold_for(registry_is_independent=is_trusted)
-    plan = Plan(stored.new_salt(), setup, trusted, tuple(READINGS), release)
+    description = suspect.described() if isinstance(suspect, Endpoint) else None
+    plan = Plan(stored.new_salt(), setup, trusted, tuple(READINGS), release, description)
     live.take(Freeze, plan=live.keep(plan), threshold=threshold, period=period)
     return live.status(
         f"froze the suspect for a test of {mark.drawn.serial.number}",
         f"the claim needs {threshold} bits, since you {'have' if is_trusted else 'have not'} declared"
         f" {mark.statement.registry} independent",
+        *([f"the summons and the case file will say that you asked it as {description}"] if description else []),
     )
 
 

@@ -1,11 +1,13 @@
 """The arbiter's commands. The rules say which step comes next; the arbiter only takes it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from modeldeed import stored
+from modeldeed.arbiter.asking import holds_files
 from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
-from modeldeed.arbiter.recording import bench_for
+from modeldeed.arbiter.recording import bench_for, suspect_folder
 from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
 from modeldeed.exhibits import calibrated_for_other, receive_exhibit, received
 from modeldeed.home import Home
@@ -15,6 +17,7 @@ from modeldeed.status import DECIDE, SHORT_ID, Status
 from modeldeed_judge.bench import Bench
 from modeldeed_judge.record import Examination, Summons, Trial
 from modeldeed_judge.wording import GROUNDS, evidence_of
+from modeldeed_marks.sandbox.confining import has_landlock
 from modeldeed_protocol.cases import AWAITED, Party, Stage
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, digest, encode
@@ -35,6 +38,10 @@ from modeldeed_registry import durable
 DEFAULT_PERIOD = 14 * 86_400
 
 _SIDES = (Party.CLAIMANT, Party.RESPONDENT)
+_UNCONFINED = (
+    "this machine has no Landlock, so a party's file is not confined, and one that took the runtime over could read"
+    " all that you can, your keys and other cases included; hear files on Linux 5.13 or later with Landlock on"
+)
 
 
 def cases(*, home: Home | None = None) -> list[Status]:
@@ -66,17 +73,12 @@ def hear(
             live.require_stage(Stage.OPENED)
         if exhibits:
             live.require_stage(Stage.SEALS_CALLED, Stage.OPENED, Stage.BEFORE_ARBITER)
-        stage, deadline = live.case.stage, live.case.deadline
-        is_late = deadline is not None and live.registry.now() >= deadline
-        if stage is Stage.OPENED:
-            return freeze(live, suspect, release, period, exhibits, go_on)
-        if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late and go_on)):
-            return live.status(f"still waiting for the sealed model of the {' and the '.join(missing)}")
-        if stage in AWAITED and is_late:
-            live.take(Default)
-        if live.case.stage is Stage.BEFORE_ARBITER:
-            return _proceed(live, bench_for(live), exhibits, go_on)
-        return _hand_over_invitation(live) if stage is Stage.SERVED else live.status()
+        if live.case.stage is Stage.OPENED:
+            status = freeze(live, suspect, release, period, exhibits, go_on)
+        else:
+            status = _carry_on(live, exhibits, go_on)
+        runs_files = holds_files(suspect_folder(live)) or live.case.first(CallForSeals)
+        return replace(status, notes=(*status.notes, _UNCONFINED)) if runs_files and not has_landlock() else status
 
 
 def decide(case: str, *, output: stored.PathLike | None = None, home: Home | None = None) -> Status:
@@ -105,6 +107,18 @@ def dismiss(case: str, reason: str, *, home: Home | None = None) -> Status:
         live.require_stage(Stage.OPENED, Stage.BEFORE_ARBITER)
         live.take(Dismiss, reason=printable(reason)[:MAX_TEXT_LENGTH])
         return live.status()
+
+
+def _carry_on(live: LiveCase, exhibits: Sequence[stored.PathLike], go_on: bool) -> Status:
+    stage, deadline = live.case.stage, live.case.deadline
+    is_late = deadline is not None and live.registry.now() >= deadline
+    if stage is Stage.SEALS_CALLED and (missing := _examine(live, exhibits, is_late and go_on)):
+        return live.status(f"still waiting for the sealed model of the {' and the '.join(missing)}")
+    if stage in AWAITED and is_late:
+        live.take(Default)
+    if live.case.stage is Stage.BEFORE_ARBITER:
+        return _proceed(live, bench_for(live), exhibits, go_on)
+    return _hand_over_invitation(live) if stage is Stage.SERVED else live.status()
 
 
 def _proceed(live: LiveCase, bench: Bench, exhibits: Sequence[stored.PathLike], go_on: bool) -> Status:
@@ -140,6 +154,7 @@ def _serve(live: LiveCase, bench: Bench) -> Status:
         bits=hearing.bits or 0,
         threshold=hearing.threshold,
         endpoint=claim.endpoint,
+        description=bench.record.plan.description,
     )
     keys = Keys(invitation.keys)
     live.take(

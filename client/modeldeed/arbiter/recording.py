@@ -1,5 +1,6 @@
 """Gathering a case's record from the relay and the arbiter's own folder, and running its models."""
 
+import functools
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -25,7 +26,7 @@ from modeldeed_protocol.registration import verify_draw
 from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Step
 from modeldeed_protocol.titles import holders
 
-TRIAL_SECONDS = 3600
+WAY_SECONDS = 3600
 
 _SEALED_MODEL_OF = {
     Trial.CLAIMANT_OWN: Party.CLAIMANT,
@@ -75,9 +76,8 @@ def bench_for(live: LiveCase) -> Bench:
         else:
             path = sealed_model(live, party) if party else model_in(folder)
             ways = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).each_way()
-        deadline = time.monotonic() + TRIAL_SECONDS
         rows = _training_rows(live, plea) if trial is Trial.CLAIM_BEYOND_DATA else set()
-        return {way: _beyond(rows, _timed(respond, deadline)) for way, respond in ways.items()}
+        return {way: _beyond(rows, _timed(respond)) for way, respond in ways.items()}
 
     return Bench(record, case, responder)
 
@@ -124,8 +124,10 @@ def _training_rows(live: LiveCase, plea: bytes | None) -> set[bytes]:
     return {rows[start : start + ROW_DIGEST_BYTES] for start in range(0, len(rows), ROW_DIGEST_BYTES)}
 
 
-def _timed(respond: Respond, deadline: float) -> Respond:
-    return lambda probe: respond(probe) if time.monotonic() < deadline else "failed"
+def _timed(respond: Respond) -> Respond:
+    """A way's time runs from its own first probe, so a slow suspect cannot use it up on the ways before."""
+    deadline = functools.cache(lambda: time.monotonic() + WAY_SECONDS)
+    return lambda probe: respond(probe) if deadline() > time.monotonic() else "failed"
 
 
 def _beyond(rows: set[bytes], respond: Respond) -> Respond:

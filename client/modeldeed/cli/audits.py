@@ -1,7 +1,7 @@
 """An auditor's commands. Each exits 0 if what it checks holds, 1 if it does not, and 2 on an error."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,20 +23,25 @@ def audit() -> None:
 @audit.command("case")
 @click.argument("file", type=PATH)
 @click.option("--suspect", type=PATH, help="The suspect's file, to rerun its responses.")
+@click.option(
+    "--calibration", type=PATH, multiple=True, help="A side's calibration.npz, if the arbiter used it. Repeatable."
+)
 @click.option("--page", type=PATH, help="Write the verdict here as an HTML document.")
 @click.option("--public-page", type=PATH, help="Write a version of the document that is safe to publish.")
 @json_option
-def audit_case(file: Path, suspect: Path | None, page: Path | None, public_page: Path | None, as_json: bool) -> int:
+def audit_case(file: Path, as_json: bool, **options: Any) -> int:
     """Replay the verdict in the case FILE.
 
     Exits 0 if it follows from the file, 1 if it does not, and 2 on an error.
     """
-    result = modeldeed.audit_case(file, suspect=suspect, page=page, public_page=public_page)
+    result = modeldeed.audit_case(file, **options)
     facts: dict[str, object] = {
         "audit": f"the verdict {'follows' if result.follows else 'does not follow'}: {result.reason}",
         "case": result.case,
         **verdict_fields(result.verdict),
         **{f"sha256 of {one.name}": one.sha256 for one in result.suspect},
+        "endpoint": result.endpoint,
+        "asked as": result.description,
         **{str(party.role): _describe(party) for party in result.parties},
         **{key.role: f"{key.key} ({'trusted' if key.trusted else 'not trusted'} by you)" for key in result.keys},
     }

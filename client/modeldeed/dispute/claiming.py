@@ -4,6 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from modeldeed import stored
 from modeldeed.connection import Connection
 from modeldeed.dispute.brief import keep_brief, status_after
@@ -15,10 +17,12 @@ from modeldeed.identity import Letter
 from modeldeed.registries import connect_served
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
+from modeldeed_judge.claims import is_of_suspect
 from modeldeed_judge.consistency import logged_case
+from modeldeed_judge.pleas import UNDATABLE
 from modeldeed_judge.record import Claim, manifest_of_endpoint
 from modeldeed_marks.endpoints import Endpoint, is_endpoint
-from modeldeed_marks.files import is_of_model, is_self_contained, manifest_of, pack
+from modeldeed_marks.files import is_self_contained, manifest_of, pack
 from modeldeed_protocol.cases import UNDER_WAY, Party
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH, Key, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
@@ -52,19 +56,20 @@ def open(
     endpoint, path = (_address_of(suspect), None) if is_endpoint(suspect) else (None, Path(suspect))
     holding, manifest = holding_of(mark), manifest_of(path) if path else manifest_of_endpoint(endpoint or "")
     release = read_stamp(signed_release) if signed_release else None
-    if release and not is_of_model(release.manifest, manifest):
-        raise BadInput(
-            f"{signed_release} is for other files than {path or endpoint}", "give the files that it was made for"
-        )
     agreed = stored.read_given(agreement, Letter, "a file from `modeldeed dispute agree`").signed if agreement else None
     signers = [signed.signer for signed in (release.timestamp.signed if release else None, agreed) if signed]
     respondent = respondent or next(iter(signers), None)
+    credentials = credentials_of(mark.home)
+    claim = Claim(stored.new_salt(), holding, manifest, credentials, respondent, release, None, calibrate, endpoint)
+    if release and not is_of_suspect(release, claim):
+        if endpoint:
+            raise BadInput(UNDATABLE, "open the case without --signed-release; the arbiter can attribute an address")
+        raise BadInput(f"{signed_release} is for other files than {path}", "give the files that it was made for")
     notes = ["the endpoint was not tested, since that would expose more probes; `modeldeed check` does so"]
     if path:
         rehearsal = rehearse(mark, path, mark.threshold, may_calibrate=True)
-        calibrate, notes = calibrate or rehearsal.needs_calibration, _warnings(mark, rehearsal)
-    credentials = credentials_of(mark.home)
-    claim = Claim(stored.new_salt(), holding, manifest, credentials, respondent, release, None, calibrate, endpoint)
+        claim = replace(claim, needs_calibration=calibrate or rehearsal.needs_calibration)
+        notes = _warnings(mark, rehearsal)
     with connect_served(mark.home, "a case") as registry:
         relays = path is not None and is_self_contained(path, manifest)
         return file_claim(registry, mark, claim, path, arbiter, relays, notes, agreement=agreed)

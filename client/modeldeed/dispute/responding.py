@@ -15,15 +15,18 @@ from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_judge.pleas import row_digest
+from modeldeed_judge.claims import is_of_suspect
+from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, UNDATABLE, row_digest
 from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Summons
-from modeldeed_marks.files import MAIN_FILE, is_of_model, manifest_of
+from modeldeed_marks.files import MAIN_FILE, manifest_of
 from modeldeed_marks.suspects.responses import Classes, SuspectFailed
 from modeldeed_protocol.cases import Party, Stage
 from modeldeed_protocol.encoding import decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.statements import Manifest, ModelFile
 from modeldeed_protocol.steps import Agreement, Answer, Serve
+
+_ANSWER_OTHERWISE = "nothing was sent, so answer without it, and say what you will in --remark"
 
 
 def answer(
@@ -55,9 +58,11 @@ def answer(
                 "you answer once, and this answer says nothing",
                 "give --accept, --deny, --timestamp, --licence, --training-data or --counter-claim",
             )
+        home, summons = live.home, _summons(live)
+        if training_data and summons.endpoint:
+            raise BadInput(f"training data would not count, since {SEEN_BY_ENDPOINT}", _ANSWER_OTHERWISE)
         if counter_claim or training_data:
             _require_known_arbiter(live)
-        home, summons = live.home, _summons(live)
         mark = Vault(home).open(counter_claim) if counter_claim else None
         keys = holder_keys(mark) if mark else home.keys()
         if mark and not mark.statement.is_drawn:
@@ -67,7 +72,9 @@ def answer(
         if suspect and manifest_of(Path(suspect)) != summons.suspect:
             raise BadInput(f"{suspect} is not the suspect of this case", "`dispute status` gives its digest")
         stamp = read_stamp(timestamp) if timestamp else None
-        if stamp and not is_of_model(stamp.manifest, summons.suspect):
+        if stamp and not is_of_suspect(stamp, summons):
+            if summons.endpoint:
+                raise BadInput(UNDATABLE, _ANSWER_OTHERWISE)
             raise BadInput(f"{timestamp} is of other files than the suspect", "`dispute status` gives its digest")
         rows = _row_digests(Path(training_data), summons) if training_data else None
         needs_calibration = bool(mark and suspect and _needs_calibration(mark, Path(suspect)))
@@ -126,6 +133,7 @@ def summons_notes(live: LiveCase) -> list[str]:
         f"the key {live.case.claimant}, calling itself {summons.claimant_name!r}, claims that a model of"
         f" {summons.respondent!r} depends on its mark {summons.serial}",
         f"the suspect {what}",
+        *([f"the arbiter asked it as {summons.description}"] if summons.description else []),
         f"the arbiter {live.case.arbiter} found {summons.bits} bits of evidence, where {summons.threshold} are needed",
         "`modeldeed dispute answer --help` lists your answers; you answer once, and silence admits nothing",
     ]

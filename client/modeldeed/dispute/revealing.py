@@ -189,4 +189,5 @@ def _spend(mark: StoredMark, span: Span, audience: str, share: bool) -> None:
 
 
 def _write_published(mark: StoredMark, suspect: Manifest, layer: int, start: int, stop: int, path: Path) -> None:
-    stored.write(path, PublishedRun(holding_of(mark), suspect, encode(mark.layer(layer).opening(layer, start, stop))))
+    opening = encode(mark.layer(layer).opening(layer, start, stop))
+    stored.write(path, PublishedRun(holding_of(mark), suspect, opening, each_way=True))

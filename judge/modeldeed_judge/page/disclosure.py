@@ -40,7 +40,7 @@ def disclosed(replayed: Replay, audit: Audit, *, public: bool) -> Disclosed:
         return Disclosed(
             audit, True, bench.record.claim.respondent, defence.plea.remark if defence.plea else "", serial
         )
-    audit = replace(audit, suspect=(), endpoint=None, notes=tuple(map(_without_cause, audit.notes)))
+    audit = replace(audit, suspect=(), endpoint=None, description=None, notes=tuple(map(_without_cause, audit.notes)))
     # Whoever answered is not always the one who signed for the suspect.
     if replayed.decision.respondent in defence.keys:
         return Disclosed(audit, True, counter_serial=serial)

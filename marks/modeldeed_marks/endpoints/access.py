@@ -19,11 +19,17 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]+")
 _OWN_HEADERS = {"content-length", "transfer-encoding", "accept-encoding"}
+_DESCRIBE_ACCESS = (
+    f'describe it in a file, with "headers": {{"Authorization": "Bearer ${{{VARIABLE_PREFIX}NAME}}"}}, and set that'
+)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Access:
-    def __init__(self, url: str, headers: Mapping[str, str], extra_headers: Mapping[str, str], request: object) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], extra_headers: Mapping[str, str], request: object, may_borrow: bool
+    ) -> None:
+        self.advice = f"set {TOKEN_VARIABLE}, or give --header" if may_borrow else _DESCRIBE_ACCESS
         self._secrets: set[str] = set()
         self.variables: set[str] = set()
         map_text(request, self.expand)
@@ -37,7 +43,7 @@ class Access:
         login = [unquote(part or "") for part in (parts.username, parts.password)]
         if any(login):
             self.headers.setdefault("authorization", f"Basic {b64encode(':'.join(login).encode()).decode()}")
-        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        token = os.environ.get(TOKEN_VARIABLE, "").strip() if may_borrow else ""
         self.borrows_token = bool(token) and "authorization" not in self.headers and not self.variables
         if self.borrows_token:
             self.headers.update([_header("authorization", f"Bearer {token}")])

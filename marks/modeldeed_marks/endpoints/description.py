@@ -31,7 +31,7 @@ _ONLY_FOR: dict[str, tuple[ConventionName, ...]] = {
 
 
 class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """It may hold credentials, so it is never shown or stored."""
+    """It may hold credentials, so only `without_credentials` shows any of it."""
 
     url: str
     convention: ConventionName | None = None

@@ -24,6 +24,7 @@ from modeldeed_marks.endpoints.description import (
 )
 from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected
 from modeldeed_marks.endpoints.outputs import Outputs, outputs_of, steps_of
+from modeldeed_marks.endpoints.showing import without_credentials
 from modeldeed_marks.endpoints.templates import map_text
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.encoding import digest
@@ -43,6 +44,7 @@ class Endpoint:
     """A model behind HTTP, from its URL, a description file, or a description as a dict.
 
     `rate` is the most requests in a second, and `budget` the most inputs in all. Making one sends nothing.
+    Without `may_borrow_token`, it is never sent the environment's token unless its description names that.
     """
 
     def __init__(
@@ -53,12 +55,14 @@ class Endpoint:
         batch: int | None = None,
         rate: float | None = None,
         budget: int | None = None,
+        may_borrow_token: bool = True,
     ) -> None:
         from modeldeed_marks.endpoints.line import Line
 
         description = read_description(source, batch=batch, rate=rate)
         steps_of(description.answer or "")
-        self._access = access = Access(description.url, description.headers, headers or {}, description.request)
+        access = Access(description.url, description.headers, headers or {}, description.request, may_borrow_token)
+        self._access, self._written = access, description
         self._description = replace(description, request=map_text(description.request, access.expand))
         self._line, self._batch = Line(access, description.rate), description.batch
         self.address = access.address
@@ -120,6 +124,10 @@ class Endpoint:
         description = to_builtins(replace(self._description, url="", headers={}, batch=None, rate=None))
         headers = {name: value for name, value in access.headers.items() if name != "authorization"}
         return digest(json.dumps([access.path, access.query, headers, description]).encode())[:8]
+
+    def described(self) -> str | None:
+        """What picks the model at its address, in a form that can be shown to whoever runs it."""
+        return without_credentials(self._written, self._access)
 
     def close(self) -> None:
         self._line.close()

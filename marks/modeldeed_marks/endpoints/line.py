@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 import msgspec
 
-from modeldeed_marks.endpoints.access import TOKEN_VARIABLE, Access, origin_of
+from modeldeed_marks.endpoints.access import Access, origin_of
 from modeldeed_marks.endpoints.errors import InputsRejected, RequestRejected, ServerFault, Unavailable
 from modeldeed_protocol.errors import BadInput
 
@@ -128,9 +128,7 @@ class Line:
                 continue
             if reply.status in (401, 403, 407):
                 # Its text is left out, because services quote parts of the key that they refuse.
-                self.refusal = Unavailable(
-                    f"{self.name} refused access ({reply.status})", f"set {TOKEN_VARIABLE}, or give --header"
-                )
+                self.refusal = Unavailable(f"{self.name} refused access ({reply.status})", self.access.advice)
                 if not is_optional:
                     raise self.refusal
             asked = _asked_wait(reply.headers)
