@@ -1,6 +1,6 @@
 """Where a forger registers: straight on a log for a bare hearing, or through the client for a complete case."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +11,14 @@ from nacl.signing import SigningKey
 
 from forgers.court import Court
 from forgers.models import CLASSES, TASK
-from modeldeed import Home, registering, stored
+from modeldeed import Home, registering, sealing, stored
 from modeldeed.layers import SecretLayer
 from modeldeed.registries import connect
-from modeldeed.vault import DRAW_RECEIPT, Vault
+from modeldeed.vault import DRAW_RECEIPT, SEAL_RECEIPT, StoredMark, Vault
 from modeldeed_marks.probes import Array
-from modeldeed_protocol.encoding import encode
+from modeldeed_protocol.encoding import Message, encode
 from modeldeed_protocol.evidence import threshold_for
-from modeldeed_protocol.receipts import DrawEntry, Receipt, Receipted
+from modeldeed_protocol.receipts import DrawEntry, PublicEntry, Receipt, Receipted
 from modeldeed_protocol.registration import DrawnMark, verify_draw
 from modeldeed_protocol.signing import Signed, public_key, sign
 from modeldeed_protocol.statements import Statement
@@ -65,7 +65,8 @@ class LogDesk:
 
     def plant(self, mark: Mark, draw: str) -> Mark:
         assert self._is_forgers_own
-        return replace(mark, drawn=verify_draw(Receipted(mark.signed, _plant(self.log, mark, draw))))
+        receipt = _plant(self.log, lambda time: DrawEntry(time, mark.signed, draw))
+        return replace(mark, drawn=verify_draw(Receipted(mark.signed, receipt)))
 
 
 class ClientDesk:
@@ -75,6 +76,7 @@ class ClientDesk:
         self.home: Home = court.party("Forger", runs_own_registry=is_forgers_own)
         self.names: dict[str, str] = {}
         """Each mark's name in the vault."""
+        self._planted: set[str] = set()
 
     def register(self, layers: Sequence[SecretLayer]) -> Mark:
         name = f"mark-{len(self.names)}"
@@ -84,14 +86,29 @@ class ClientDesk:
         return Mark(kept.record.statement, kept.drawn, kept.layers())
 
     def plant(self, mark: Mark, draw: str) -> Mark:
+        self._planted.add(mark.id)
+        self._force(mark, DRAW_RECEIPT, lambda time: DrawEntry(time, mark.signed, draw))
+        return replace(mark, drawn=self._kept(mark).drawn)
+
+    def seal(self, mark: Mark, model: Path) -> None:
+        if mark.id not in self._planted:
+            sealing.seal(self.names[mark.id], model, home=self.home)
+            return
+        # An honest registry's code would hold the seal to the first draw.
+        with sealing.staged(self._kept(mark), model) as draft:
+            sealing.keep_seal(self._kept(mark), draft)
+        self._force(mark, SEAL_RECEIPT, lambda time: PublicEntry(time, self._kept(mark).seal_record.seal))
+
+    def _kept(self, mark: Mark) -> StoredMark:
+        return Vault(self.home).open(self.names[mark.id])
+
+    def _force(self, mark: Mark, receipt: str, entry_at: Callable[[int], Message]) -> None:
         assert self.home.registry_url is None
-        log, vault, name = Log(self.home.path / "registries" / "local"), Vault(self.home), self.names[mark.id]
-        with closing(log):
-            stored.write(vault.folder(name) / DRAW_RECEIPT, _plant(log, mark, draw))
-        return replace(mark, drawn=vault.open(name).drawn)
+        with closing(Log(self.home.path / "registries" / "local")) as log:
+            stored.write(self._kept(mark).folder / receipt, _plant(log, entry_at))
 
 
-def _plant(log: Log, mark: Mark, draw: str) -> Receipt:
-    head = log.extend(lambda ledger: ledger.append(encode(DrawEntry(ledger.time, mark.signed, draw)), ()))
+def _plant(log: Log, entry_at: Callable[[int], Message]) -> Receipt:
+    head = log.extend(lambda ledger: ledger.append(encode(entry_at(ledger.time)), ()))
     with log.reading() as view:
         return view.receipt(head.edge.size - 1)

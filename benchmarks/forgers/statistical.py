@@ -6,7 +6,6 @@ from contextlib import closing
 
 import numpy as np
 
-import modeldeed
 from forgers import batches, draws, openings, probes
 from forgers.attack import Attack, Forgery
 from forgers.court import Inconsistent, Respondent
@@ -77,7 +76,7 @@ def _complete_case(row: Row, attack: Attack, world: World, number: int) -> None:
     court, desk = world.court, ClientDesk(world.court, is_forgers_own=attack.runs_own_registry)
     forgery = attack.forge(world, desk)
     name, suspect, forger = desk.names[forgery.mark.id], forgery.innocent.path, court.attending(desk.home)
-    modeldeed.seal(name, memoriser(_taught(forgery), court.file()), home=desk.home)
+    desk.seal(forgery.mark, memoriser(_taught(forgery), court.file()))
     parts = _encoded(forgery.reveals[number % len(forgery.reveals)])
     case = court.open(forger, name, suspect, signed_release=world.release_of(suspect))
     verdict = court.play(case, suspect, forger, Respondent(world.publisher, {"accept": True}), parts=parts)
