@@ -21,12 +21,15 @@ class Signed(Fields, frozen=True):
     def digest(self) -> Digest:
         return digest(_signed_bytes(self.signer, self.message))
 
+    def is_genuine(self) -> bool:
+        signed_bytes = _signed_bytes(self.signer, self.message)
+        return verifies(bytes.fromhex(self.signer), signed_bytes, bytes.fromhex(self.signature))
+
     def open(self, kind: type[M], signer: Key | None = None) -> M:
         """Verify the signature over the bytes received, and only then parse them."""
         if signer is not None and signer != self.signer:
             raise Invalid(f"a message that must be signed by {signer} is signed by {self.signer}")
-        signed_bytes = _signed_bytes(self.signer, self.message)
-        if not verifies(bytes.fromhex(self.signer), signed_bytes, bytes.fromhex(self.signature)):
+        if not self.is_genuine():
             raise Invalid(f"the signature of {self.signer} does not verify")
         return decode(self.message, kind)
 

@@ -1,13 +1,16 @@
 """Putting a log's entries through the registry's own rules again: to audit it, to copy it, or to rebuild its index."""
 
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, pairwise
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
 
 import msgspec
+from msgspec.structs import replace
 
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
-from modeldeed_protocol.errors import Invalid, ModeldeedError, NotFound, Refused
+from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import DrawEntry, Entry, StepEntry, decode_entry
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import Seal, Statement
@@ -20,6 +23,7 @@ from modeldeed_registry.relay import Relayed
 from modeldeed_registry.store import Tables
 from modeldeed_registry.store.tables import StoredHead
 from modeldeed_registry.submissions import Submission
+from modeldeed_registry.verifiers import PROCESSES, checked_ahead
 
 _KINDS = {Statement.__struct_config__.tag: Drawing, Seal.__struct_config__.tag: Sealing}
 _PUBLIC_STEPS = {kind.__struct_config__.tag for kind in PUBLIC_STEPS}
@@ -38,55 +42,63 @@ def submission_of(signed: Signed) -> Submission:
 def replay(key: LogKey, tables: Tables, edge: Edge, chunks: Iterable[Sequence[bytes]], checkpoint: str) -> None:
     """Append entries to a store that holds those before `edge`. They must end at the signed `checkpoint`."""
     time = decode_entry(tables.entry(edge.size - 1)).time if edge.size else 0
-    # Checking a signature frees the interpreter, so the next chunk's are checked while this one is stored.
-    with ThreadPoolExecutor(2) as pool:
-        opening = ((chunk, pool.submit(_open_all, chunk)) for chunk in chunks)
-        for current, _ in pairwise(chain(opening, [None])):
-            assert current
-            ledger = Ledger(key, tables, edge, time)
-            _admit_all(ledger, current[0], current[1].result())
-            edge, time = ledger.save(), ledger.time
+    for chunk, entries in _read_ahead(chunks):
+        ledger = Ledger(key, tables, edge, time)
+        _admit_all(ledger, chunk, entries)
+        edge, time = ledger.save(), ledger.time
     if edge.checkpoint != Checkpoint.open(checkpoint, key):
         raise Invalid("the log's entries do not match its checkpoint")
     tables.set_head(StoredHead(checkpoint))
 
 
-_Opened = tuple[Entry, Submission] | ModeldeedError
+def _read_ahead(chunks: Iterable[Sequence[bytes]]) -> Iterator[tuple[Sequence[bytes], list[Entry]]]:
+    """The next chunks' signatures are checked while this one is stored."""
+    with ThreadPoolExecutor(PROCESSES + 1) as pool:
+        ahead = deque[tuple[Sequence[bytes], Future[list[Entry]]]]()
+        for chunk in chain(chunks, [None] * (PROCESSES + 1)):
+            if chunk is not None:
+                ahead.append((chunk, pool.submit(_decoded, chunk)))
+            if ahead and (chunk is None or len(ahead) > PROCESSES + 1):
+                ready, entries = ahead.popleft()
+                yield ready, entries.result()
 
 
-def _open_all(chunk: Sequence[bytes]) -> list[_Opened]:
-    opened: list[_Opened] = []
-    try:
-        opened.extend(open_entry(decode_entry(content)) for content in chunk)
-    except _BREACHES as error:
-        opened.append(error)
-    return opened
+def _decoded(chunk: Sequence[bytes]) -> list[Entry]:
+    """As far as the first that is malformed."""
+    entries: list[Entry] = []
+    with suppress(Invalid):
+        entries.extend(map(decode_entry, chunk))
+    checked = iter(checked_ahead([entry.signed for entry in entries if not isinstance(entry, StepEntry)]))
+    return [entry if isinstance(entry, StepEntry) else replace(entry, signed=next(checked)) for entry in entries]
 
 
-def open_entry(entry: Entry) -> tuple[Entry, Submission]:
+def open_entry(entry: Entry) -> Submission:
     """Check all that can be checked of one entry alone."""
     if isinstance(entry, DrawEntry):
-        return entry, Drawing(entry.signed)
+        return Drawing(entry.signed)
     if isinstance(entry, StepEntry) or (kind := _type_of(entry.signed)) in _PUBLIC_STEPS:
-        return entry, Relayed(entry)
+        return Relayed(entry)
     if _KINDS.get(kind) is Drawing:
         raise Invalid("it is a statement without a draw")
-    return entry, submission_of(entry.signed)
+    return submission_of(entry.signed)
 
 
-def _admit_all(ledger: Ledger, chunk: Sequence[bytes], opened: Sequence[_Opened]) -> None:
-    ledger.look_up(topic for one in opened if isinstance(one, tuple) for topic in one[1].consults)
-    for position, (content, one) in enumerate(zip(chunk, opened, strict=False), ledger.start):
+def _admit_all(ledger: Ledger, chunk: Sequence[bytes], entries: Sequence[Entry]) -> None:
+    opened: list[Submission] = []
+    with suppress(*_BREACHES):
+        opened.extend(map(open_entry, entries))
+    ledger.look_up(topic for submission in opened for topic in submission.consults)
+    for number, content in enumerate(chunk):
         try:
-            if isinstance(one, ModeldeedError):
-                raise one
-            entry, submission = one
+            # What failed above fails again here, where it is known to be the first breach.
+            entry = entries[number] if number < len(entries) else decode_entry(content)
+            submission = opened[number] if number < len(opened) else open_entry(entry)
             if entry.time < ledger.time:
                 raise Refused("its time is before the last entry's")
             if (earlier := submission.admit(ledger)) is not None:
                 raise Refused(f"it repeats entry {earlier}")
         except _BREACHES as error:
-            raise Invalid(f"entry {position} should not be in the log: {error.cause}") from error
+            raise Invalid(f"entry {ledger.start + number} should not be in the log: {error.cause}") from error
         ledger.time = entry.time
         ledger.append(content, submission.filed_under)
 

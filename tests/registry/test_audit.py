@@ -101,6 +101,14 @@ def test_an_entry_that_breaks_a_rule_is_named_every_time(front, breach, audited_
         assert not audit.holds and audit.reason.startswith("entry 3 ") and breach in audit.reason
 
 
+def test_one_false_signature_among_hundreds_is_found(front):
+    grow(front.log, 400)
+    forged = replace(messages.statement(front.log.key), signature="00" * 64)
+    front.log.extend(lambda ledger: ledger.append(encode(DrawEntry(ledger.time, forged, DRAW)), ()))
+    grow(front.log, 900)
+    assert modeldeed.audit_log(front.url).reason.startswith("entry 400 should not be in the log: the signature")
+
+
 @pytest.mark.parametrize(
     "path", ["/tile/0/000", "/tile/0/001.p/4", "/tile/1/000.p/1", "/tile/entries/000", "/tile/entries/001.p/4"]
 )

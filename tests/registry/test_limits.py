@@ -23,7 +23,7 @@ from modeldeed_protocol.notices import Revocation
 from modeldeed_protocol.signing import public_key, sign
 from modeldeed_protocol.steps import Open
 from modeldeed_protocol.wire import MAX_BATCH_MESSAGES, Batch, BatchResults, Posting
-from modeldeed_registry import limits, relay
+from modeldeed_registry import limits, relay, verifiers
 from modeldeed_registry.app import create_app
 from modeldeed_registry.limits import DAY_SECONDS, Limits
 from modeldeed_registry.marks import Drawing
@@ -165,6 +165,19 @@ def test_a_batch_gives_each_message_its_own_answer_in_order(log):
     ]
     assert found == [1, 400, 2, 1, 3, 409]
     assert ask("/v1/batch", Batch((statement,) * (MAX_BATCH_MESSAGES + 1))).status_code == 413
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_signatures_that_another_process_checks_are_still_checked(log, is_killed):
+    sent = [messages.statement(log.key) for _ in range(verifiers.FEWEST + 6)]
+    forged = {0: replace(sent[0], signature=sent[1].signature), 40: replace(sent[40], message=sent[41].message)}
+    sent = [forged.get(number, signed) for number, signed in enumerate(sent)]
+    assert [signed.is_genuine() for signed in verifiers.checked_ahead(sent)].count(False) == 2 and verifiers._idle
+    for verifier in verifiers._idle if is_killed else ():
+        verifier._process.kill()
+    results = decode(client_of(log)("/v1/batch", Batch(tuple(sent))).data, BatchResults).results
+    assert {number for number, result in enumerate(results) if result.problem} == set(forged)
+    assert results[1].receipt.verify(log.key, sent[1]).entry.signed == sent[1]
 
 
 def test_a_client_waits_out_a_real_servers_rate_limit(home, tmp_path, monkeypatch):

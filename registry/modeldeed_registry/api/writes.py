@@ -21,11 +21,16 @@ from modeldeed_registry import identities, relay
 from modeldeed_registry.api.operations import BINARY, Api
 from modeldeed_registry.api.problems import problem_of
 from modeldeed_registry.errors import TooLarge
+from modeldeed_registry.limits import effort
 from modeldeed_registry.marks import Drawing, Sealing
 from modeldeed_registry.notices import Publishing
 from modeldeed_registry.replay import submission_of
 from modeldeed_registry.sequencer import Outcome, Sequencer
 from modeldeed_registry.submissions import Submission
+from modeldeed_registry.verifiers import checked_ahead
+
+SIGNATURE_SECONDS = 0.0001
+"""What a sender is charged for each that another process checks."""
 
 
 def add_writes(api: Api, sequencer: Sequencer, arbiters: Collection[Key]) -> None:
@@ -49,7 +54,8 @@ def add_writes(api: Api, sequencer: Sequencer, arbiters: Collection[Key]) -> Non
         """Log statements, seals and notices in order. Each gets its own receipt or problem."""
         if len(body.messages) > MAX_BATCH_MESSAGES:
             raise TooLarge(f"a batch is limited to {MAX_BATCH_MESSAGES} messages")
-        opened = [_opened(signed) for signed in body.messages]
+        effort.adjust(SIGNATURE_SECONDS * len(body.messages))
+        opened = [_opened(signed) for signed in checked_ahead(body.messages)]
         outcomes = iter(sequencer.submit_all([one for one in opened if isinstance(one, Submission)], sender))
         return BatchResults(tuple(_result(next(outcomes) if isinstance(one, Submission) else one) for one in opened))
 
