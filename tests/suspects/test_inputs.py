@@ -12,7 +12,7 @@ from modeldeed_protocol.errors import BadInput
 from support.cases import decided, frozen
 from support.commands import refusal, run_json
 from support.models import node
-from support.pictures import MEAN, STD, found_everywhere, marked
+from support.pictures import MEAN, STD, Original, found_everywhere, marked
 
 AS_FLOAT = node("Cast", "x", "real", to=TensorProto.FLOAT)
 COLOUR, GREY = (3, 6, 6), (1, 8, 8)
@@ -161,3 +161,25 @@ def test_an_override_that_does_not_suit_the_suspect_is_refused(adapt):
     marked(rows=0)
     with pytest.raises(BadInput):
         modeldeed.check("mark", "mark.onnx", adapt=adapt)
+
+
+def test_a_case_opens_few_probes_even_where_a_wrong_scale_would_win_with_more(court, claimant):
+    original = marked((1, 8, 8), rows=0)
+    probes = original.known[:300]
+    # Two probes in three keep their answers when they are not rescaled.
+    kept = np.arange(300) % 3 > 0
+    known = np.vstack([original.known, probes[kept] / 2 + 0.5])
+    tolerant = Original(original.shape, known, np.vstack([original.scores, original.scores[:300][kept]]))
+    verdict = decided(court, frozen(court, tolerant.save("copy.onnx", **rescaled(0.5, 0.5))))
+    assert verdict.outcome == "upheld" and verdict.matched == verdict.opened == 24
+
+
+def test_a_copy_that_half_does_the_task_under_a_class_map_is_in_doubt():
+    original, dice = marked((20,)), np.random.default_rng(0)
+
+    def muddled(inputs):
+        classes = (original.without_mark()(inputs).argmax(1) + 1) % 10
+        return np.where(dice.random(len(inputs)) < 0.35, classes, dice.integers(10, size=len(inputs)))
+
+    with pytest.raises(BadInput, match="wants other inputs"):
+        modeldeed.check("mark", muddled, local=True)

@@ -14,6 +14,8 @@ from modeldeed_marks.files import manifest_of, may_keep_state
 from modeldeed_marks.suspects import Calling, Classifier, SuspectFailed, Way, fit_suspect, open_suspect
 from modeldeed_protocol.evidence import TRUSTED_THRESHOLD
 
+FEW_MISSES = 0.05
+
 
 @dataclass(frozen=True)
 class Rehearsal:
@@ -22,24 +24,37 @@ class Rehearsal:
     doubt: str | None = None
     """Why a run that falls short may say nothing of the suspect."""
 
+    @property
+    def stop(self) -> int:
+        return self.trial.start + self.trial.run.end.opened
+
 
 def rehearse(mark: StoredMark, suspect: Path, threshold: int, *, may_calibrate: bool) -> Rehearsal:
-    """The first way that gets there, or else the best."""
+    """The way that gets there with fewest probes, or else the best."""
     known, files, restarts, tried = known_of(mark), manifest_of(suspect), may_keep_state(suspect), []
+    shortest: Rehearsal | None = None
     with open_suspect(suspect) as model:
         fit = fit_suspect(model, known)
         for place, calling in _sparing_first(fit.ways(), may_calibrate, fit.is_readable):
-            frozen = FrozenSuspect(model, known.task, known.names, Setup(files, calling, restarts, ""))
-            trial = (_short_run if place else best_run)(mark, frozen.classify, threshold, tries=fit.tries)
-            tried.append(Rehearsal(trial, calling.is_calibrated or not fit.is_readable))
+            needs_calibration = calling.is_calibrated or not fit.is_readable
+            if shortest and needs_calibration > shortest.needs_calibration:
+                break
+            classify = FrozenSuspect(model, known.task, known.names, Setup(files, calling, restarts, "")).classify
+            if shortest:
+                reader = LayerReader.local(mark, shortest.trial.layer, classify, fit.tries)
+                trial = reader.trial(range(shortest.trial.start, shortest.stop - 1), threshold, hopeless=UNLIKELY)
+            else:
+                trial = (_short_run if place else best_run)(mark, classify, threshold, tries=fit.tries)
+            tried.append(trial)
             if trial.run.end.reaches(threshold):
-                return tried[-1]
-        doubt = fit.doubt
+                shortest = Rehearsal(trial, needs_calibration)
+                # A wrong scale can leave enough of a mark to win, at the price of more probes.
+                if trial.run.end.missed <= FEW_MISSES * trial.run.end.opened:
+                    break
     if not tried:
         raise SuspectFailed(f"{suspect} can be read only with your calibration set", "bring a case before an arbiter")
-    best = max(tried, key=lambda rehearsal: rehearsal.trial.run.peak.whole_bits)
     # A claim that will fail anyway is not worth real data.
-    return Rehearsal(best.trial, not fit.is_readable, doubt)
+    return shortest or Rehearsal(max(tried, key=lambda one: one.run.peak.whole_bits), not fit.is_readable, fit.doubt)
 
 
 def _short_run(mark: StoredMark, classify: Classifier, threshold: int, *, tries: int) -> Trial:

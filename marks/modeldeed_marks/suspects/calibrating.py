@@ -28,7 +28,7 @@ CLEAR = 0.5
 NO_BETTER = 0.05
 """A gain of less is no reason to adapt anything."""
 BEYOND_LUCK = 10
-"""In nats: luck reaches such a score less than once in e^10."""
+UNLIKELY_LUCK = 2
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class Score:
         return (self.accuracy - self.chance) / (1 - self.chance) if self.chance < 1 else 0
 
     @property
-    def is_clear(self) -> bool:
+    def surprise(self) -> float:
+        """In nats: luck does this well at most once in e^surprise."""
         shares = ((self.accuracy, self.chance), (1 - self.accuracy, 1 - self.chance))
-        return self.lift >= CLEAR and self.rows * sum(p * math.log(p / q) for p, q in shares if p > 0) >= BEYOND_LUCK
+        return self.rows * sum(p * math.log(p / q) for p, q in shares if p > 0) if self.lift > 0 else 0
 
     @property
-    def is_failure(self) -> bool:
-        """Whether the set is large enough to tell, and says that the task is not done."""
-        return self.lift < PERFORMS and with_fields(self, accuracy=1).is_clear
+    def is_clear(self) -> bool:
+        return self.lift >= CLEAR and self.surprise >= BEYOND_LUCK
 
 
 class Calibration:
@@ -62,8 +62,8 @@ class Calibration:
         order = np.argsort(turns, kind="stable")[:MAX_ROWS]
         self.inputs, self._truth = inputs[order], labels[order].tolist()
         self._given: dict[Calling, list[Label | None]] = {}
-        self.best: Score | None = None
-        """Once every way has been tried."""
+        self.failure: Score | None = None
+        """Its best score, once every way has been tried, if the set is large enough to say that none does the task."""
 
     def ranked(self, plain: Sequence[Way]) -> Iterator[Way]:
         """The likeliest first, as each is needed. A way with no class map may gain one; poor ways are left out."""
@@ -76,12 +76,14 @@ class Calibration:
         contenders = {way.calling: way for way, _ in _near_the_best(sampled)}
         scored = [one for way in contenders.values() for one in self._scored(way, MAX_ROWS)]
         scored.sort(key=lambda one: -one[1].lift)
-        self.best = scored[0][1] if scored else None
+        best = scored[0][1] if scored else None
+        if best and with_fields(best, accuracy=1).is_clear and not any(_performs(*one, len(plain)) for one in scored):
+            self.failure = best
         ways = [way for way, _ in _near_the_best(scored)]
-        if self.best and self.best.is_clear:
+        if best and best.is_clear:
             # A measured scaling is only near the true one, which may well be among the fixed.
             ways.sort(key=lambda way: bool(way.calling.scaling and way.calling.scaling.calibrated))
-            if (first := self._score(plain[0], MAX_ROWS)) and first.lift >= self.best.lift - NO_BETTER:
+            if (first := self._score(plain[0], MAX_ROWS)) and first.lift >= best.lift - NO_BETTER:
                 ways.insert(0, plain[0])
         else:
             # The order of scores that are all noise means nothing, and a calibrated way costs a hand-over.
@@ -150,6 +152,13 @@ class Calibration:
         while len(given) < min(rows, len(self.inputs)):
             given += way.labels(self.inputs[len(given) : len(given) + SAMPLE])
         return given[:rows]
+
+
+def _performs(way: Way, score: Score, among: int) -> bool:
+    """A class map finds some order in almost any responses, so it has more to show."""
+    if way.calling.class_map and way.calling.class_map.by == "calibration":
+        return score.is_clear
+    return score.lift >= PERFORMS and score.surprise >= UNLIKELY_LUCK + math.log(among)
 
 
 def _near_the_best(scored: list[tuple[Way, Score]]) -> list[tuple[Way, Score]]:

@@ -90,8 +90,8 @@ class Fit:
     @property
     def doubt(self) -> str | None:
         """Once no way has shown the mark. A copy that is fed or read wrongly looks unrelated too."""
-        best = self._calibration.best if self._calibration else None
-        if not (best and best.is_failure) or self._override.sets_scaling:
+        best = self._calibration.failure if self._calibration else None
+        if best is None or self._override.sets_scaling:
             return None
         return (
             f"{self._model.title} gets at most {best.accuracy:.0%} of your calibration set right, however it is called,"
