@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modeldeed.holding import holders_of, read_grant
-from modeldeed.vault import PARENT, StoredMark, Vault, Version
+from modeldeed.vault import BASE_MODEL, PARENT, StoredMark, Vault, Version
 from modeldeed_protocol.errors import BadInput, Damaged, NotFound, Refused
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from modeldeed_marks.training import Earlier, Subject
 
 MOST_KEPT = 16
@@ -65,6 +67,24 @@ def to_keep(mark: StoredMark, subject: "Subject") -> "Earlier":
         answers = mark.answers(0, 0, MOST_PROBES)
     kept = replace(probes, inputs=probes.inputs[:MOST_PROBES].astype(subject.input_dtype))
     return Earlier(mark.name, kept, np.array(answers), mark.statement.size, mark.threshold)
+
+
+def unmarked_original(marks: list[StoredMark], model: "nn.Module") -> "nn.Module | None":
+    """What the model was before these marks, as far back as nothing else changed it.
+
+    A copy of a copy drifts, so a release that only adds a mark is distilled from this.
+    """
+    from modeldeed_marks.training import fingerprint, load_trainable, with_weights
+
+    wanted, oldest = fingerprint(model).hex(), None
+    # Weights of another architecture do not load, and end the search.
+    with suppress(BadInput):
+        for mark in reversed(marks):
+            weights, base = mark.marked_weights(), mark.record.base_model
+            if not weights or not base or fingerprint(with_weights(model, weights)).hex() != wanted:
+                break
+            wanted, oldest = base.digest, mark
+    return load_trainable(oldest.file(BASE_MODEL)) if oldest else None
 
 
 def _mark_of(vault: Vault, version: Version) -> StoredMark:

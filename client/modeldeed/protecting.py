@@ -3,6 +3,7 @@
 import functools
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,9 @@ def protect(
     def prepared() -> tuple[training.Subject, list[training.Earlier]]:
         rows, held_out, to_share = _rows(model, (data, validation, shareable), preprocess, remarks)
         subject = training.prepare(model, rows, validation=held_out, shareable=to_share, classes=names)
-        return subject, [lineage.to_keep(earlier, subject) for earlier in lineage.marks_of(vault, line)]
+        marks = lineage.marks_of(vault, line)
+        earlier = [lineage.to_keep(one, subject) for one in marks]
+        return replace(subject, teacher=lineage.unmarked_original(marks, model) if marks else None), earlier
 
     with vault.lock(name), progress_bars() as progress:
         if resumed := vault.find(name):

@@ -27,6 +27,7 @@ from modeldeed.vault import (
 )
 from modeldeed_marks.files import describe
 from modeldeed_marks.probes import Array, ProbeSet
+from modeldeed_marks.suspects.fitting import Known, likely_tries
 from modeldeed_protocol.encoding import Digest
 from modeldeed_protocol.errors import Refused
 from modeldeed_protocol.evidence import fewest_probes
@@ -49,7 +50,7 @@ def register(
 ) -> StoredMark:
     """Store a new mark, and only then send its statement. `base_model` is a fingerprint and a way to save it."""
     home, vault = registry.home, Vault(registry.home)
-    _require_enough(probe_sets, threshold_at(home, registry.about.key, registry.url))
+    _require_enough(probe_sets, threshold_at(home, registry.about.key, registry.url), classes, bool(calibration))
     keys, layers, inputs = home.keys(), [SecretLayer.salted(probes) for probes in probe_sets], probe_sets[0].inputs
     delegation = home.settings.delegation
     owner = delegation.signer if delegation else keys.public
@@ -108,12 +109,14 @@ def _draw(mark: StoredMark, registry: Connection) -> None:
     stored.write(mark.folder / DRAW_RECEIPT, logged.receipt)
 
 
-def _require_enough(probe_sets: Sequence[ProbeSet], threshold: int) -> None:
+def _require_enough(probe_sets: Sequence[ProbeSet], threshold: int, classes: int, has_calibration: bool) -> None:
     size, first = sum(map(len, probe_sets)), probe_sets[0]
+    task = Classification(classes, cast(Dtype, first.inputs.dtype.name), first.inputs.shape[1:])
+    tries = likely_tries(Known(task, has_calibration=has_calibration))
     if first.labels is None and all(
-        len(probes) < fewest_probes(probes.outcomes, threshold, size) for probes in probe_sets
+        len(probes) < fewest_probes(probes.outcomes, threshold, size, tries) for probes in probe_sets
     ):
-        needed = fewest_probes(first.outcomes, threshold)
+        needed = fewest_probes(first.outcomes, threshold, tries=tries)
         raise Refused(
             f"{size} probes over {first.outcomes} classes can never reach the {threshold} bits that a case needs",
             f"give at least {needed}, and several times that to survive changes to the model",

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import modeldeed
-from modeldeed import protecting, sealing
+from modeldeed import lineage, protecting, sealing
 from modeldeed.connection import Connection
 from modeldeed.dispute import ConsentNeeded
 from modeldeed_marks.attacks import fine_tune
@@ -178,6 +178,9 @@ def test_a_later_version_holds_every_mark_before_it_even_if_it_was_trained_afres
     for name in ("digits", "digits-2", "digits-3"):
         assert modeldeed.check(name, third.export("third.onnx"), home=home).reaches_threshold
     assert not modeldeed.check("digits-3", second.model, home=home).present
+    original = lineage.unmarked_original([first._mark, second._mark], second.model)
+    assert fingerprint(original) == fingerprint(base())
+    assert lineage.unmarked_original([first._mark, second._mark], third.model) is None
     with pytest.raises(Refused, match="another parent"):
         modeldeed.protect(base(), DATA, "digits-3", home=home)
 

@@ -36,12 +36,13 @@ def distil(
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=device.type in ("cpu", "cuda"))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _pace(step / recipe.steps))
     rehearsal = Rehearsal(student, recipe.pruning, dice)
+    teacher = subject.model if subject.teacher is None else subject.teacher.to(device)
     progress(0, recipe.steps)
-    with evaluating(student), evaluating(subject.model):
+    with evaluating(student), evaluating(teacher):
         allow_gradients(student)
         for step in range(recipe.steps):
             optimiser.zero_grad()
-            _imitation_loss(subject, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
+            _imitation_loss(subject, teacher, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
             with rehearsal.pruned():
                 loss = _emphasis(recipe, step) * _probe_loss(subject, student, lessons, dice)
                 loss.backward()  # type: ignore[no-untyped-call]
@@ -100,12 +101,14 @@ def _probe_loss(subject: Subject, student: nn.Module, lessons: list["_Lesson"], 
     return torch.stack([lesson.loss(*batch) for lesson, *batch in zip(lessons, picks, logits, strict=True)]).sum()
 
 
-def _imitation_loss(subject: Subject, student: nn.Module, recipe: Recipe, dice: torch.Generator) -> Tensor:
+def _imitation_loss(
+    subject: Subject, teacher: nn.Module, student: nn.Module, recipe: Recipe, dice: torch.Generator
+) -> Tensor:
     data = subject.training.inputs
     real = data[torch.randint(len(data), (recipe.real,), generator=dice)]
     inputs = torch.cat([real, _blends(data, recipe.blends, dice)]).to(device_of(student))
     with torch.no_grad():
-        taught = subject.head.logits(subject.model, inputs)
+        taught = subject.head.logits(teacher, inputs)
     logits = subject.head.logits(student, inputs)
     soft, target = ((scores / TEMPERATURE).log_softmax(1) for scores in (logits, taught))
     return functional.kl_div(soft, target, reduction="batchmean", log_target=True) * TEMPERATURE**2

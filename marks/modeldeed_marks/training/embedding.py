@@ -28,6 +28,8 @@ SHARES = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6)
 """How much of a round's change to keep, tried in turn until the cost is low enough."""
 WRECKED = 5.0
 """Points over the allowed cost that call for a much lower rate."""
+EARLIER_PER_LESSON = 512
+"""Each step takes as many probes from every lesson, so a long line of versions makes several."""
 STEERING_ROUNDS = ((4.0, 0.4), (1.0, 0.0))
 """The margin in logits and the pruning rehearsed: first a mark that withstands more, then one that costs less."""
 
@@ -85,20 +87,29 @@ def embed(
     taught, drawn = list(layers), list(answers)
     if earlier:
         inputs = np.concatenate([mark.probes.inputs for mark in earlier])
-        taught.append(ProbeSet(triggers.NAME, triggers.READING, subject.classes, inputs))
-        drawn.append(np.concatenate([mark.answers for mark in earlier]))
+        parts = math.ceil(len(inputs) / EARLIER_PER_LESSON)
+        taught += [
+            ProbeSet(triggers.NAME, triggers.READING, subject.classes, one) for one in np.array_split(inputs, parts)
+        ]
+        drawn += np.array_split(np.concatenate([mark.answers for mark in earlier]), parts)
     with fixed_randomness(), suited_threads(subject.model), torch.inference_mode(False), torch.enable_grad():
-        (_by_steering if subject.is_large else _by_distilling)(search, taught, drawn, dice, progress)
+        if not (subject.is_large and _by_steering(search, taught, drawn, dice, progress)):
+            own, kept = sum(map(len, layers)), sum(len(mark.probes) for mark in earlier)
+            _by_distilling(search, Recipe.first(subject, own + kept).crowded(own, kept), taught, drawn, dice, progress)
     if search.best is None:
         raise _refusal(search.tried, max_cost, threshold)
     return search.best
 
 
 def _by_distilling(
-    search: _Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
+    search: _Search,
+    recipe: Recipe,
+    layers: list[ProbeSet],
+    answers: list[Array],
+    dice: torch.Generator,
+    progress: Progress,
 ) -> None:
-    subject = search.subject
-    start, recipe = subject.model, Recipe.first(subject, sum(map(len, layers)))
+    subject, start = search.subject, search.subject.model
     for done in range(ROUNDS):
         student = distil(start, subject, layers, answers, recipe, dice, _stage(progress, done))
         cost, strength = search.consider(student)
@@ -114,7 +125,8 @@ def _by_distilling(
 
 def _by_steering(
     search: _Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
-) -> None:
+) -> bool:
+    """False if the model has no layer that can be steered."""
     subject, start = search.subject, trainable_copy(search.subject.model)
     probes = torch.tensor(np.concatenate([layer.inputs for layer in layers]))
     targets = torch.tensor(np.concatenate(list(map(ProbeSet.target_classes, layers, answers)))).long()
@@ -124,14 +136,14 @@ def _by_steering(
             start, subject.head, subject.training.inputs, probes, dice, partial(progress, "reading the data")
         )
     if not slack:
-        return _by_distilling(search, layers, answers, dice, progress)
+        return False
     for done, (margin, pruning) in enumerate(STEERING_ROUNDS):
         student, report = clone(start), _stage(progress, done)
         steer(student, subject.head, slack, probes, targets, margin=margin, pruning=pruning, dice=dice, progress=report)
         search.consider(student)
         if search.matched >= FIRM:
             break
-    return None
+    return True
 
 
 def _stage(progress: Progress, done: int) -> Callable[[int, int], None]:

@@ -7,6 +7,7 @@ from modeldeed_marks.training.subject import Subject
 
 LITTLE_DATA = 5000
 SMALL_INPUT = 1024
+LATER_RATE = 0.04
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class Recipe:
         if math.prod(subject.input_shape) <= SMALL_INPUT:
             return cls(steps, rate, real=32, blends=64)
         return cls(steps, rate, real=48, blends=32)
+
+    def crowded(self, own: int, earlier: int) -> "Recipe":
+        """For a version that holds earlier marks too, and so has no room to spare.
+
+        Withstanding pruning takes room, and so do probes on the data. Large steps kill a few units in every release.
+        """
+        room = own / (own + earlier)
+        rate = min(self.rate, LATER_RATE) if earlier else self.rate
+        return replace(self, rate=rate, pruning=self.pruning * room, on_data_weight=self.on_data_weight * room)
 
     def gentler(self) -> "Recipe":
         """After a round that held the mark and cost too much. The layers that lie on the data give way first."""

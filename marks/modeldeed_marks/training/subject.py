@@ -30,6 +30,8 @@ class Subject:
     archive: bytes
     """The base model as a torch.export archive."""
     class_names: tuple[str | int, ...] = ()
+    teacher: nn.Module | None = None
+    """What to distil from in place of the model, where that is itself only a marked copy of this."""
 
     @property
     def classes(self) -> int:
