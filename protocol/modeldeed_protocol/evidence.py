@@ -8,7 +8,7 @@ Whoever picks the best of T tests, from a list that does not depend on the draw,
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
 
@@ -101,10 +101,6 @@ class Tally:
     def reaches(self, threshold: int) -> bool:
         return self.bits > threshold - _FLOAT_MARGIN and self.wealth >= self.choices * 2**threshold
 
-    def could_reach(self, threshold: int, remaining: int) -> bool:
-        """Whether the run would get there if all of its remaining probes matched."""
-        return replace(self, matched=self.matched + remaining).reaches(threshold)
-
     @property
     def is_indicative(self) -> bool:
         """For owner-chosen labels: at least halfway from chance to a perfect match. No bound stands behind it."""
@@ -119,19 +115,8 @@ class Run:
     peak: Tally
 
 
-def weigh(
-    results: Iterable[Result],
-    *,
-    outcomes: int,
-    mark_size: int,
-    threshold: int,
-    tries: int = 1,
-    budget: int | None = None,
-) -> Run:
-    """Follow a run, drawing no result past the one that reaches the threshold.
-
-    With a budget of probes, it also stops once the threshold is out of that budget's reach.
-    """
+def weigh(results: Iterable[Result], *, outcomes: int, mark_size: int, threshold: int, tries: int = 1) -> Run:
+    """Follow a run, drawing no result past the one that reaches the threshold."""
     tally = peak = Tally(outcomes, mark_size, tries=tries)
     peak_bits = peak.bits
     for result in results:
@@ -141,8 +126,6 @@ def weigh(
                 return Run(tally, tally)
             if bits > peak_bits:
                 peak, peak_bits = tally, bits
-        if budget is not None and not tally.could_reach(threshold, budget - tally.opened):
-            break
     return Run(tally, peak)
 
 

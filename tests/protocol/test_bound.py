@@ -123,11 +123,10 @@ def test_probes_needed_for_64_bits_when_all_match(outcomes, needed):
     assert fewest_probes(outcomes, 64, 1024) == needed
 
 
-def test_no_result_is_drawn_past_the_threshold_or_once_the_budget_is_hopeless():
+def test_no_result_is_drawn_past_the_threshold():
     matches = iter([Result.MATCH] * 100)
     assert weigh(matches, outcomes=10, mark_size=1024, threshold=64).end.opened == 24
     assert len(list(matches)) == 76
-    assert weigh([Result.MISS] * 100, outcomes=10, mark_size=1024, threshold=64, budget=30).end.opened < 7
 
 
 def test_answers_are_uniform_and_depend_on_every_input():
