@@ -4,6 +4,8 @@ from typing import Any
 
 import onnxruntime
 
+from modeldeed_marks.sandbox.wire import MAX_REPLY_BYTES, size_of
+
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 _OLDEST_OPSET = 7
@@ -34,7 +36,10 @@ class Worker:
 
     def run(self, feed: dict[str, Any], output: str | None) -> dict[str, Any]:
         names = [one.name for one in self._session.get_outputs() if output in (None, one.name)]
-        return dict(zip(names, self._session.run(names, feed), strict=False))
+        values = self._session.run(names, feed)
+        if size_of(values) > MAX_REPLY_BYTES:
+            raise MemoryError
+        return dict(zip(names, values, strict=False))
 
 
 _RUNTIME = f"onnxruntime {onnxruntime.__version__}"

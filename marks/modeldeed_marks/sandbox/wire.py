@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -10,6 +11,18 @@ MAX_REPLY_BYTES = 2**28
 
 _NUMBERS, _TEXT = 1, 2
 _LENGTH_BYTES = 8
+_OBJECT_BYTES = 64
+
+
+def size_of(value: Any) -> int:
+    """About how many bytes an output takes in memory. Maps and texts take far more there than in a message."""
+    if hasattr(value, "dtype"):
+        return size_of(value.ravel().tolist()) if value.dtype.kind == "O" else int(value.nbytes)
+    if isinstance(value, Mapping):
+        return _OBJECT_BYTES * (1 + len(value))
+    if isinstance(value, list):
+        return _OBJECT_BYTES + sum(map(size_of, value))
+    return _OBJECT_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
 
 
 def send(line: socket.socket, message: object) -> None:

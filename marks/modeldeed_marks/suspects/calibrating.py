@@ -17,12 +17,14 @@ from modeldeed_marks.errors import SuspectBroke, SuspectFailed
 from modeldeed_marks.probes import Array
 from modeldeed_marks.suspects.calling import Calling, ClassMap
 from modeldeed_marks.suspects.responses import Label
+from modeldeed_marks.suspects.scalings import nudged
 from modeldeed_marks.suspects.ways import Way
 
 MAX_ROWS = 2000
 SAMPLE = 32
+NUDGED_ROWS = 256
 
-PERFORMS = 0.2
+SOME_SKILL = 0.2
 """The share of the way from guessing to perfect at which a suspect does the task at all."""
 CLEAR = 0.5
 NO_BETTER = 0.05
@@ -64,21 +66,26 @@ class Calibration:
         self._given: dict[Calling, list[Label | None]] = {}
         self.failure: Score | None = None
         """Its best score, once every way has been tried, if the set is large enough to say that none does the task."""
+        self.partial_map: ClassMap | None = None
+        """Likewise, a class map that leaves classes out and yet beats the suspect's own order."""
+        self._best: Way | None = None
 
     def ranked(self, plain: Sequence[Way]) -> Iterator[Way]:
         """The likeliest first, as each is needed. A way with no class map may gain one; poor ways are left out."""
-        given = []
+        given = set()
         sample = [one for way in plain[:1] for one in self._scored(way, SAMPLE)]
         if len(sample) == 1 and sample[0][1].is_clear and not sample[0][0].calling.is_calibrated:
-            given.append(plain[0].calling)
+            given.add(plain[0].calling)
             yield plain[0]
         sampled = [(way, score) for way in plain for _, score in self._scored(way, SAMPLE)]
         contenders = {way.calling: way for way, _ in _near_the_best(sampled)}
         scored = [one for way in contenders.values() for one in self._scored(way, MAX_ROWS)]
         scored.sort(key=lambda one: -one[1].lift)
         best = scored[0][1] if scored else None
-        if best and with_fields(best, accuracy=1).is_clear and not any(_performs(*one, len(plain)) for one in scored):
+        has_skill = any(_shows_skill(*one, len(plain)) for one in scored)
+        if best and with_fields(best, accuracy=1).is_clear and not has_skill:
             self.failure = best
+        self._best, self.partial_map = scored[0][0] if scored else None, _partial_map(scored)
         ways = [way for way, _ in _near_the_best(scored)]
         if best and best.is_clear:
             # A measured scaling is only near the true one, which may well be among the fixed.
@@ -91,14 +98,26 @@ class Calibration:
             ways.sort(key=lambda way: (way.calling.is_calibrated, places.get(way.calling, len(plain))))
         for way in [*ways, *(way for way in plain[:1] if self._score(way, SAMPLE))]:
             if way.calling not in given:
-                given.append(way.calling)
+                given.add(way.calling)
                 yield way
+
+    def better_off_the_list(self) -> Score | None:
+        """Once every way has been tried: how a nudge to the best one's scale beats it, if one clearly does."""
+        way = self._best
+        best = self._score(way, NUDGED_ROWS) if way and np.dtype(way.calling.dtype).kind == "f" else None
+        if way is None or best is None or not _is_gain(Score(1, best.accuracy, best.rows)):
+            return None
+        for scaling in nudged(way.calling.scaling, way.feed(self.inputs[:NUDGED_ROWS])):
+            score = self._score(with_fields(way, calling=replace(way.calling, scaling=scaling)), NUDGED_ROWS)
+            if score and _is_gain(gain := with_fields(score, chance=best.accuracy)):
+                return gain
+        return None
 
     def _scored(self, way: Way, rows: int) -> list[tuple[Way, Score]]:
         """The way as it is, if it can be read; and with a class map, if that is better or it fails the task."""
         score, mapped = self._score(way, rows), self._mapped(way, rows)
         found = [(way, score)] if score else []
-        if mapped and (score is None or score.lift < PERFORMS or mapped[1].lift > score.lift):
+        if mapped and (score is None or score.lift < SOME_SKILL or mapped[1].lift > score.lift):
             found.append(mapped)
         return found
 
@@ -154,11 +173,34 @@ class Calibration:
         return given[:rows]
 
 
-def _performs(way: Way, score: Score, among: int) -> bool:
+def _shows_skill(way: Way, score: Score, among: int) -> bool:
     """A class map finds some order in almost any responses, so it has more to show."""
-    if way.calling.class_map and way.calling.class_map.by == "calibration":
+    if _fitted_map(way):
         return score.is_clear
-    return score.lift >= PERFORMS and score.surprise >= UNLIKELY_LUCK + math.log(among)
+    return score.lift >= SOME_SKILL and score.surprise >= UNLIKELY_LUCK + math.log(among)
+
+
+def _is_gain(score: Score) -> bool:
+    """Over another way, whose accuracy stands as the chance."""
+    return score.chance > 0 and score.accuracy - score.chance >= NO_BETTER and score.surprise >= BEYOND_LUCK
+
+
+def _fitted_map(way: Way) -> ClassMap | None:
+    class_map = way.calling.class_map
+    return class_map if class_map and class_map.by == "calibration" else None
+
+
+def _partial_map(scored: list[tuple[Way, Score]]) -> ClassMap | None:
+    """Any output's may hide the mark, so each is set against the same output in its own order."""
+    plain: defaultdict[str, float] = defaultdict(float)
+    for way, score in scored:
+        if not _fitted_map(way):
+            plain[way.calling.output] = max(plain[way.calling.output], score.lift)
+    for way, score in _near_the_best(scored):
+        class_map, is_better = _fitted_map(way), score.lift > plain[way.calling.output] + NO_BETTER
+        if class_map and None in class_map.labels and is_better and score.is_clear:
+            return class_map
+    return None
 
 
 def _near_the_best(scored: list[tuple[Way, Score]]) -> list[tuple[Way, Score]]:

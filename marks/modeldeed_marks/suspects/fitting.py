@@ -11,10 +11,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from modeldeed_marks.errors import DoesNotFit, SuspectFailed
+from modeldeed_marks.errors import SuspectFailed
 from modeldeed_marks.probes import Array
 from modeldeed_marks.suspects.calibrating import Calibration
-from modeldeed_marks.suspects.calling import Calling, Scaling
+from modeldeed_marks.suspects.calling import Calling, ClassMap, Scaling
 from modeldeed_marks.suspects.layouts import Arrangement, arrangements
 from modeldeed_marks.suspects.models import Model
 from modeldeed_marks.suspects.overrides import Override
@@ -24,7 +24,8 @@ from modeldeed_marks.suspects.trying import Output, Trials, require_readable
 from modeldeed_marks.suspects.ways import Way
 from modeldeed_protocol.statements import Classification, Names
 
-MAX_TRIES = 512
+_SAY_INPUTS = "say what it takes with --adapt, such as mean=... and std=..., or scale=1 for the probes as they are"
+_SAY_CLASSES = "list its classes in the mark's order with --adapt classes=A,B,..."
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,11 @@ class Fit:
         may_map = known.has_calibration and override.classes is None
         self.tries = sum(
             (len(self._fixed(arrangement, output)) + len(self._measured(arrangement, output)))
-            * (len(output.maps) + may_map)
+            * (len(_maps(output, known.has_calibration)) + may_map)
             for arrangement, outputs in self._found
             for output in outputs
         )
         """The length of the list."""
-        if self.tries > MAX_TRIES:
-            raise DoesNotFit(
-                f"{model.title} has too many outputs that could be its class", "name one with --adapt output=NAME"
-            )
 
     def ways(self) -> Iterator[Way]:
         """The likeliest first. The calibration set is put to the suspect only as far as the next way needs."""
@@ -90,20 +87,39 @@ class Fit:
     @property
     def doubt(self) -> str | None:
         """Once no way has shown the mark. A copy that is fed or read wrongly looks unrelated too."""
-        best = self._calibration.failure if self._calibration else None
-        if best is None or self._override.sets_scaling:
-            return None
-        return (
-            f"{self._model.title} gets at most {best.accuracy:.0%} of your calibration set right, however it is called,"
-            " so it does another task or wants other inputs"
-        )
+        return self._doubt.cause if self._doubt else None
 
     def require_no_doubt(self) -> None:
-        if self.doubt:
-            raise SuspectFailed(
-                self.doubt,
-                "say what it takes with --adapt, such as mean=... and std=..., or scale=1 for the probes as they are",
+        if self._doubt:
+            raise self._doubt
+
+    @cached_property
+    def _doubt(self) -> SuspectFailed | None:
+        calibration, title = self._calibration, self._model.title
+        if calibration is None:
+            return None
+        if partial := calibration.partial_map:
+            mapped = len(partial.labels) - partial.labels.count(None)
+            return SuspectFailed(
+                f"{title} has its classes in another order, and your calibration set places only {mapped} of"
+                f" {len(partial.labels)}",
+                _SAY_CLASSES,
             )
+        if self._override.sets_scaling:
+            return None
+        if best := calibration.failure:
+            return SuspectFailed(
+                f"{title} gets at most {best.accuracy:.0%} of your calibration set right, however it is called,"
+                " so it does another task or wants other inputs",
+                _SAY_INPUTS,
+            )
+        if self._found[0][0].channels and (better := calibration.better_off_the_list()):
+            return SuspectFailed(
+                f"{title} gets {better.accuracy:.0%} of your calibration set right with pixels in a scale that is not"
+                f" in the list, against {better.chance:.0%} at best in the list, so it wants other inputs",
+                _SAY_INPUTS,
+            )
+        return None
 
     @cached_property
     def _calibration(self) -> Calibration | None:
@@ -125,9 +141,9 @@ class Fit:
         callings = []
         for arrangement, outputs in self._found:
             for output in outputs:
-                scalings, maps = self._fixed(arrangement, output), output.maps
+                scalings, maps = self._fixed(arrangement, output), _maps(output, calibration is not None)
                 if calibration:
-                    targets, maps = self._measured(arrangement, output), maps or (None,)
+                    targets = self._measured(arrangement, output)
                     measured = [measured_scaling(target, arrangement, calibration.inputs) for target in targets]
                     scalings += [one for one in measured if not any(is_near(one, other) for other in scalings)]
                 callings += [
@@ -147,6 +163,11 @@ class Fit:
     def _measured(self, arrangement: Arrangement, output: Output) -> list[Space]:
         is_open = self._known.has_calibration and not self._override.sets_scaling
         return measured_targets(arrangement, output.calling.dtype) if is_open else []
+
+
+def _maps(output: Output, has_calibration: bool) -> tuple[ClassMap | None, ...]:
+    """Labels that meant nothing on made-up inputs may turn out to be the mark's own on real ones."""
+    return output.maps or ((None,) if has_calibration else ())
 
 
 def likely_tries(known: Known) -> int:

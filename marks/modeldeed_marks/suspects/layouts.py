@@ -56,7 +56,7 @@ def arrangements(shape: tuple[int, ...], declared: Declared | None) -> list[Arra
 
 def _of_pictures(shape: tuple[int, ...]) -> Iterator[Arrangement]:
     seen = set()
-    for picture, from_last in _pictures(shape):
+    for picture, from_last in _pixel_grids(shape):
         own, height, width = picture
         for channels in (own, *{1: (3,), 3: (1,)}.get(own, ())):
             shapes = [(channels, height, width), (height, width, channels), (channels * height * width,)]
@@ -74,7 +74,7 @@ def _of_pictures(shape: tuple[int, ...]) -> Iterator[Arrangement]:
                     yield Arrangement(layout, target, (own, channels), to_last)
 
 
-def _pictures(shape: tuple[int, ...]) -> list[tuple[tuple[int, int, int], bool]]:
+def _pixel_grids(shape: tuple[int, ...]) -> list[tuple[tuple[int, int, int], bool]]:
     """Each picture that an input of this shape may be, and whether its channels come last."""
     found: list[tuple[tuple[int, int, int], bool]] = []
     match shape:

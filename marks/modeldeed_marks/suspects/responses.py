@@ -95,10 +95,7 @@ def form_of(rows: Array, classes: Classes) -> Form:
             raise SuspectFailed("the suspect gives classes in order of rank", "make it give its scores or its label")
         return "scores"
     if rows.shape[1] != 1:
-        raise SuspectFailed(
-            f"the suspect gives {rows.shape[1]} values for each input, and the mark has {classes.count} classes",
-            "check that it is a model for this mark's task",
-        )
+        raise wrong_width(rows.shape[1], classes)
     if rows.dtype.kind != "f" or classes.count > 2:
         return "label"
     if classes.names and None not in map(classes.index_of, rows[:, 0].tolist()):
@@ -133,6 +130,13 @@ def unknown_label(label: object, classes: Classes) -> SuspectFailed:
     return SuspectFailed(
         f"the suspect answered {str(label)[:60]!r}, which is not one of the mark's {classes.count} classes",
         "if it is a model for this task, list its labels in the mark's order with --adapt classes=A,B,...",
+    )
+
+
+def wrong_width(width: int, classes: Classes) -> SuspectFailed:
+    return SuspectFailed(
+        f"the suspect gives {width} values for each input, and the mark has {classes.count} classes",
+        "check that it is a model for this mark's task",
     )
 
 

@@ -86,6 +86,16 @@ def measured_scaling(target: Space, arrangement: Arrangement, examples: Array) -
     return _between(words, -low / span, 1 / span, target, arrangement.stride, calibrated=True)
 
 
+def nudged(scaling: Scaling | None, values: Array) -> list[Scaling]:
+    """Near a scaling that gave these values: more and less contrast, gain and brightness. They are in no list."""
+    centre, spread = values.mean(dtype=np.float64), values.std(dtype=np.float64)
+    steps = [(factor, (1 - factor) * about) for factor in (2, 0.5) for about in (centre, 0)]
+    steps += [(1, spread), (1, -spread)]
+    own = scaling or Scaling("", ("1",), ("0",))
+    times, plus = (np.array(part, float) for part in (own.times, own.plus))
+    return [scaling_of("nudged", times * factor, plus * factor + shift, own.stride) for factor, shift in steps]
+
+
 def is_near(one: Scaling, other: Scaling | None) -> bool:
     times, plus = (np.array(part, float) for part in (one.times, one.plus))
     near = (np.array(part, float) for part in ((other.times, other.plus) if other else (1, 0)))

@@ -15,9 +15,10 @@ from modeldeed_marks.suspects.layouts import Arrangement, arrangements
 from modeldeed_marks.suspects.models import Input, Model, only_input
 from modeldeed_marks.suspects.overrides import Override
 from modeldeed_marks.suspects.responses import DECLINED, Classes, Label, form_of, keys_in, labels_in, unknown_label
-from modeldeed_marks.suspects.ways import Responses, Way, responses_to, rows_given
+from modeldeed_marks.suspects.ways import Responses, Way
 from modeldeed_protocol.statements import Classification
 
+MAX_OUTPUTS = 256
 MAX_FIXED_BATCH = 4096
 MAX_BATCH_VALUES = 2**28
 
@@ -96,8 +97,7 @@ class Trials:
 
     def _outputs(self, calling: Calling) -> list[Output]:
         outputs = self._outputs_for(_GENTLE, calling)
-        is_one_number = outputs[0].calling.form == "probability"
-        if len(outputs) > 1 or is_one_number:
+        if len(outputs) > 1 or outputs[0].calling.form == "probability":
             # A service may refuse such values.
             with suppress(SuspectRaised):
                 outputs = self._outputs_for(_WIDE, calling)
@@ -110,13 +110,13 @@ class Trials:
             except SuspectFailed:
                 # A hearing sends one probe at a time, and some graphs drop a batch dimension of 1 halfway through.
                 return self._outputs(replace(calling, fixed_batch=2))
-        return [
-            one for place, one in enumerate(outputs) if not any(self._agree(one, other) for other in outputs[:place])
-        ]
+        # A decoy can agree with the real output on these public inputs, so one that repeats another only goes later.
+        firsts = {self._prediction(one): one.calling for one in reversed(outputs)}.values()
+        return sorted(outputs, key=lambda one: (not one.maps, one.calling not in firsts))
 
     def _outputs_for(self, scales: tuple[int, ...], calling: Calling) -> list[Output]:
-        responses = responses_to(self.model, calling.feed(self._inputs(scales)), calling.fixed_batch, None)
-        names, outputs = list(responses[0][1]), []
+        responses = Responses(self.model, self.classes, calling.feed(self._inputs(scales)), calling.fixed_batch, None)
+        names, outputs = responses.names, []
         problems = [SuspectFailed(f"{self.model.title} returns nothing", "have it return its scores or its label")]
         for name in self.override.outputs_among(names):
             try:
@@ -125,14 +125,19 @@ class Trials:
                 problems.append(problem)
         if not outputs:
             raise problems[min(1, len(problems) - 1)]
+        if len(outputs) > MAX_OUTPUTS:
+            raise SuspectFailed(
+                f"{self.model.title} has more than {MAX_OUTPUTS} outputs that could be its class",
+                "name one with --adapt output=NAME",
+            )
         if self.classes.count > 2:
             # A flag beside the scores is not the class.
             outputs = [one for one in outputs if one.rows.dtype != bool or one.rows.shape[1] > 1] or outputs
         # A label says which class is meant even where the scores come in another order than the mark's names.
-        return sorted([one for one in outputs if one.maps] or outputs, key=lambda one: one.calling.form != "label")
+        return sorted(outputs, key=lambda one: (not one.maps, one.calling.form != "label"))
 
     def _output(self, calling: Calling, responses: Responses) -> Output:
-        rows, classes = rows_given(responses, calling.output), self.classes
+        rows, classes = responses.rows(calling.output), self.classes
         calling = replace(calling, form=form_of(rows, classes))
         labels = labels_in(rows, calling.form, classes)
         maps: list[ClassMap | None] = [None]
@@ -153,22 +158,13 @@ class Trials:
             return []
         return [ClassMap("name", tuple(np.argsort(np.array(order)).tolist()))]
 
-    def _agree(self, one: Output, other: Output) -> bool:
-        """Whether they are one prediction in two forms. Where the trial cannot tell, both are tried."""
-        if not (one.maps and other.maps):
-            return False
-        if one.calling.form == other.calling.form == "scores" and self.classes.count > 2:
-            ranks = [np.argsort(-output.rows.astype(float), 1, kind="stable")[:, :2] for output in (one, other)]
-            if np.array_equal(ranks[0], ranks[1]):
-                return True
-        ways = [self._way(replace(output.calling, class_map=output.maps[0])) for output in (one, other)]
+    def _prediction(self, output: Output) -> tuple[Label | None, ...]:
+        """The same for one prediction in two forms."""
+        way = self._way(replace(output.calling, class_map=output.maps[0] if output.maps else None))
         try:
-            first, second = (
-                [*map(way.class_of, output.labels)] for way, output in zip(ways, (one, other), strict=True)
-            )
+            return tuple(map(way.class_of, output.labels))
         except SuspectFailed:
-            return False
-        return first == second and len(set(first)) > 1
+            return tuple(output.labels)
 
     def _way(self, calling: Calling) -> Way:
         return Way(self.model, calling, self.task, self.classes)

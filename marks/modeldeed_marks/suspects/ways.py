@@ -1,16 +1,18 @@
 """Putting inputs to a suspect in one fixed way, and getting a class for each."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from modeldeed_marks.errors import SuspectFailed
+from modeldeed_marks.errors import SuspectBroke, SuspectFailed
 from modeldeed_marks.probes import Array
+from modeldeed_marks.sandbox.wire import MAX_REPLY_BYTES, size_of
 from modeldeed_marks.suspects.calling import Calling
 from modeldeed_marks.suspects.models import Model
-from modeldeed_marks.suspects.responses import DECLINED, Classes, Label, labels_in, rows_of, unknown_label
+from modeldeed_marks.suspects.responses import DECLINED, Classes, Label, labels_in, rows_of, unknown_label, wrong_width
 from modeldeed_protocol.statements import Classification
 
 
@@ -38,10 +40,8 @@ class Way:
     def labels(self, inputs: Array) -> list[Label | None]:
         """What the suspect calls each input, before any class map."""
         calling = self.calling
-        rows = rows_given(
-            responses_to(self.model, self.feed(inputs), calling.fixed_batch, calling.output), calling.output
-        )
-        return labels_in(rows[: len(inputs)], calling.form, self.classes)
+        responses = Responses(self.model, self.classes, self.feed(inputs), calling.fixed_batch, calling.output)
+        return labels_in(responses.rows(calling.output)[: len(inputs)], calling.form, self.classes)
 
     def class_of(self, label: Label | None) -> int | None:
         if label is None:
@@ -62,21 +62,54 @@ class Way:
         return {str(label): index for index, label in enumerate(labels) if label is not None}
 
 
-Responses = list[tuple[int, dict[str, Any]]]
-"""The size of each batch, and the outputs for it."""
+class Responses:
+    """One output for some inputs, or with None all of them. Only what could be a class is kept."""
 
+    def __init__(
+        self, model: Model, classes: Classes, inputs: Array, fixed_batch: int | None, output: str | None
+    ) -> None:
+        self._classes, self._bytes = classes, 0
+        self._kept: dict[str, list[Array]] = {}
+        self._problems: dict[str, SuspectFailed] = {}
+        size = fixed_batch or len(inputs)
+        if shortfall := -len(inputs) % size:
+            # A short batch is filled with copies of its last input, so a lone probe meets nothing but itself.
+            inputs = np.concatenate([inputs, inputs[-1:].repeat(shortfall, 0)])
+        self._batches = len(inputs) // size
+        for batch in np.split(inputs, self._batches):
+            for name, response in model.run(batch, output).items():
+                if output in (None, name):
+                    self._keep(name, response, size)
+                if self._bytes > MAX_REPLY_BYTES:
+                    raise SuspectBroke(
+                        f"{model.title} gives outputs of over {MAX_REPLY_BYTES // 2**20} MiB, and was stopped",
+                        "export it with only its scores or its label",
+                    )
 
-def responses_to(model: Model, inputs: Array, fixed_batch: int | None, output: str | None) -> Responses:
-    size = fixed_batch or len(inputs)
-    if shortfall := -len(inputs) % size:
-        # A short batch is filled with copies of its last input, so a lone probe meets nothing but itself.
-        inputs = np.concatenate([inputs, inputs[-1:].repeat(shortfall, 0)])
-    return [(size, model.run(batch, output)) for batch in np.split(inputs, len(inputs) // size)]
+    @property
+    def names(self) -> list[str]:
+        return list(self._kept)
 
+    def rows(self, output: str) -> Array:
+        """Padding included."""
+        if output in self._problems:
+            raise self._problems[output]
+        if len(parts := self._kept.get(output, [])) == self._batches:
+            with suppress(ValueError, TypeError):
+                return np.concatenate(parts)
+        raise SuspectFailed("the suspect's responses change their shape", "check that it is a classifier")
 
-def rows_given(responses: Responses, output: str) -> Array:
-    """One output's rows, padding included."""
-    try:
-        return np.concatenate([rows_of(outputs[output], size) for size, outputs in responses])
-    except (KeyError, ValueError, TypeError) as error:
-        raise SuspectFailed("the suspect's responses change their shape", "check that it is a classifier") from error
+    def _keep(self, name: str, response: Any, count: int) -> None:
+        parts = self._kept.setdefault(name, [])
+        self._bytes += size_of(name)
+        try:
+            rows = rows_of(response, count)
+            if rows.shape[1] > self._classes.count:
+                raise wrong_width(rows.shape[1], self._classes)
+        except SuspectFailed as problem:
+            # A fresh one, because a traceback would keep the response alive.
+            self._problems.setdefault(name, SuspectFailed(problem.cause, problem.hint))
+            return
+        # A view would keep the whole reply alive.
+        parts.append(rows.copy())
+        self._bytes += size_of(rows)
