@@ -138,8 +138,8 @@ def _require_graph(path: Path) -> Path:
 
 def _external_file(graph: Path, name: str) -> Path:
     file = graph.parent / name
-    is_cached = _is_plain(name) and folders.is_in_cache(graph) and file.resolve().parent == graph.resolve().parent
-    if not is_cached:
+    is_beside = _is_plain(name) and file.parent.resolve().is_relative_to(graph.parent.resolve())
+    if not (is_beside and folders.is_in_cache(file)):
         inside(graph.parent, name)
     if not file.is_file() or file == graph.parent / MAIN_FILE:
         raise BadInput(f"{graph} keeps its weights in {file.name}, which is not usable", "put that file beside it")

@@ -1,6 +1,8 @@
 """Hugging Face folders: which of their files are the model, and loading one without running anybody's code."""
 
 import json
+import re
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,23 @@ INDEX = "model.safetensors.index.json"
 
 MAX_SETTINGS_BYTES = 2**25
 
-_PICKLED_WEIGHTS = "pytorch_model*.bin"
+PICKLED_WEIGHTS = "pytorch_model*.bin"
+_SHARED_STORE = ".huggingface-shared-blobs"
+_LOADING_SETTINGS = (
+    "quantization_config",
+    "transformers_weights",
+    "configuration_files",
+    "backbone",
+    "backbone_kwargs",
+)
+_TIMM_WORDS = {"global_pool", "act_layer", "norm_layer", "stem_type", "pos_embed", "weight_init", "pad_type"}
+"""The only arguments of a timm model that may be text. Others, such as `checkpoint_path`, name things to load."""
 _AGAIN = "fetch the folder again"
 
 
 def is_model_folder(path: Path) -> bool:
     """Whether it is one Hugging Face model, as against a folder of models. It may not be one that runs."""
-    has_weights = path.is_dir() and any(any(path.glob(kind)) for kind in ("*.safetensors", INDEX, _PICKLED_WEIGHTS))
+    has_weights = path.is_dir() and any(any(path.glob(kind)) for kind in ("*.safetensors", INDEX, PICKLED_WEIGHTS))
     return has_weights and ((path / CONFIG).is_symlink() or (path / CONFIG).is_file())
 
 
@@ -34,7 +46,7 @@ def model_names(names: list[str]) -> list[str]:
 def files_in(folder: Path) -> dict[str, Path]:
     files = {name: folder / name for name in model_names([path.name for path in folder.iterdir()])}
     if WEIGHTS not in files and INDEX not in files:
-        if weights := next(folder.glob(_PICKLED_WEIGHTS), None):
+        if weights := next(folder.glob(PICKLED_WEIGHTS), None):
             raise pickled(weights)
         raise BadInput(f"{folder} has no {WEIGHTS}", "save the model with `save_pretrained`")
     for file in files.values():
@@ -42,7 +54,7 @@ def files_in(folder: Path) -> dict[str, Path]:
             raise BadInput(f"{file} is not a file, or is a link to nothing", _AGAIN)
         if folder.resolve() not in file.resolve().parents and not is_in_cache(file):
             raise BadInput(
-                f"{file} is a link to a file outside its folder and outside a Hugging Face cache",
+                f"{file} is a link to a file outside its folder and outside its own part of a Hugging Face cache",
                 "if that file is the model's, copy the folder with `cp -rL`",
             )
         require_downloaded(file)
@@ -57,8 +69,15 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def is_in_cache(file: Path) -> bool:
-    """The hub's cache keeps each file once, under `blobs`, and links to it."""
-    return "blobs" in file.resolve().parts[-3:-1]
+    """Whether it links from a snapshot in the hub's cache to a blob of that same repository."""
+    folder, target = file.parent.resolve(), file.resolve()
+    repository = next((parent.parent for parent in folder.parents if parent.name == "snapshots"), None)
+    if not (repository and repository.name.startswith("models--") and file.is_symlink()):
+        return False
+    blobs, store = repository / "blobs", repository.parent / "blobs"
+    # The repository's blob may itself link into a store that the whole cache shares.
+    is_shared = target.parent.parent == store and (store / _SHARED_STORE).is_file()
+    return (folder / file.readlink()).parent.resolve() == blobs and (target.parent == blobs or is_shared)
 
 
 def require_hf_extra() -> None:
@@ -122,15 +141,36 @@ def _tie(model: Any, absent: set[str], files: dict[str, Path]) -> set[str]:
 
 
 def _require_no_code(folder: Path, config: dict[str, Any]) -> None:
-    if "auto_map" in config:
-        raise BadInput(f"{folder} wants to run code of its own, so it is never loaded", f"where that is safe, {EXPORT}")
-    for setting in ("quantization_config", "transformers_weights", "configuration_files"):
-        if config.get(setting):
+    parts = [config]
+    # A part of a model has a configuration of its own inside the whole's.
+    for part in parts:
+        parts += [value for key, value in part.items() if isinstance(value, dict) and key != "label2id"]
+        if "auto_map" in part:
             raise BadInput(
-                f"{folder} has `{setting}`, which loads other code or files", f"where that is safe, {EXPORT}"
+                f"{folder} wants to run code of its own, so it is never loaded", f"where that is safe, {EXPORT}"
+            )
+        if setting := next(_loading_settings(part), None):
+            raise BadInput(
+                f"{folder} has `{setting[:60]}`, which could load other code or files", f"where that is safe, {EXPORT}"
             )
     if (folder / "adapter_config.json").exists():
         raise BadInput(f"{folder} holds an adapter", "merge it into the weights, and save those")
+
+
+def _loading_settings(config: dict[str, Any]) -> Iterator[str]:
+    yield from filter(config.get, _LOADING_SETTINGS)
+    # timm takes `hf-hub:NAME` or `local-dir:PATH` for an architecture.
+    if re.search("[:/]", str(config.get("architecture"))):
+        yield "architecture"
+    arguments = config.get("model_args") or {}
+    if not isinstance(arguments, dict):
+        yield "model_args"
+        return
+    for name, value in arguments.items():
+        is_size = all(isinstance(one, int | float | None) for one in (value if isinstance(value, list) else [value]))
+        is_word = name in _TIMM_WORDS and isinstance(value, str)
+        if not (is_size or is_word) or re.search("pretrained|checkpoint|cache", name):
+            yield f"model_args.{name}"
 
 
 def _settings(path: Path) -> dict[str, Any]:

@@ -113,13 +113,17 @@ def test_external_data_is_sealed():
 def test_a_graph_and_its_data_as_links_into_the_hubs_cache():
     marked(rows=0)
     plain = with_external_data("plain/copy.onnx")
-    for folder in ("blobs", "snapshot"):
-        Path(folder).mkdir()
+    blobs, snapshot = Path("models--a/blobs"), Path("models--a/snapshots/main/onnx")
+    for folder in (blobs, snapshot):
+        folder.mkdir(parents=True)
     for number, file in enumerate(plain.parent.iterdir()):
-        Path(f"blobs/{number}").write_bytes(file.read_bytes())
-        Path("snapshot", file.name).symlink_to(f"../blobs/{number}")
-    assert manifest_of(Path("snapshot/copy.onnx")) == manifest_of(plain)
-    assert modeldeed.check("mark", "snapshot/copy.onnx").present
+        (blobs / str(number)).write_bytes(file.read_bytes())
+        (snapshot / file.name).symlink_to(f"../../../blobs/{number}")
+    assert manifest_of(snapshot / "copy.onnx") == manifest_of(plain)
+    assert modeldeed.check("mark", snapshot / "copy.onnx").present
+    blobs.symlink_to(blobs.rename("blobs").absolute())
+    with pytest.raises(BadInput, match="outside its own folder"):
+        manifest_of(snapshot / "copy.onnx")
 
 
 @pytest.mark.parametrize("location", ["../weights.bin", "{cwd}/weights.bin", "link.bin", ".hidden", "x" * 300])
