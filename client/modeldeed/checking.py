@@ -1,16 +1,13 @@
 """The owner's own test of a suspect. It convinces only the owner, who knows that the draw was fair."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from modeldeed.examining import USUAL_BUDGET, Adapt, Consent, Terms, examining
 from modeldeed.exposing import USUAL_EXPOSURE
 from modeldeed.findings import Finding
-from modeldeed.gathering import Suspect, is_folder_of_suspects
+from modeldeed.gathering import Suspect, is_folder_of_suspects, require_alone
 from modeldeed.home import Home
-from modeldeed.searching import Search
 from modeldeed.vault import StoredMark, Vault
-from modeldeed_marks.suspects import Classifier
 from modeldeed_protocol.errors import BadInput
 
 
@@ -28,14 +25,17 @@ def check(
     """Test an ONNX file, a Hugging Face folder, a Module, an endpoint or a function on arrays for the mark `name`.
 
     An endpoint or a function may keep what it is sent, unless `local` says otherwise. So it gets at most `budget`
-    inputs and the share `expose` of a layer, and those probes count as exposed. It gets real inputs or blends of them
-    only with `share`, which may be a function that is told what would go. `adapt` says how to call the suspect, where
-    that cannot be worked out.
+    inputs and the share `expose` of a layer, and those probes count as exposed. `share=True` lets blends of real
+    inputs go, and `share="calibration"` the calibration set's real inputs too. A function as `share` is told of both,
+    and decides. `adapt` says how to call the suspect, where that cannot be worked out.
     """
     if isinstance(suspect, list | tuple) or is_folder_of_suspects(suspect):
         raise BadInput("that is not one suspect, and may be several", "pass it to `check_many`")
     mark, suspect = Vault(home).open(name), Suspect.of(suspect).opened()
-    return examine(mark, suspect, local=local, share=share, adapt=adapt, budget=budget, expose=expose)
+    finding = examine(mark, suspect, local=local, share=share, adapt=adapt, budget=budget, expose=expose)
+    if finding.outcome == "not shown":
+        require_alone(suspect)
+    return finding
 
 
 def examine(mark: StoredMark, suspect: Any, **options: Any) -> Finding:
@@ -49,14 +49,3 @@ def examine_on(mark: StoredMark, suspect: Any, terms: Terms) -> Finding:
         fit = examination.fit(mark)
         examination.seek_consent([(mark, fit)])
         return examination.test(mark, fit)
-
-
-@dataclass(frozen=True)
-class _AsItIs:
-    classify: Classifier
-    adapted: tuple[str, ...] = ()
-
-
-def finding_for(mark: StoredMark, classifier: Classifier, tries: int = 1) -> Finding:
-    """For a local suspect that is called in one way, already chosen from `tries`."""
-    return Search(mark, [_AsItIs(classifier)], tries).finding()

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from modeldeed.exposing import ALLOW, USUAL_EXPOSURE, EndpointSearch, run_lengths
+from modeldeed.exposing import ALLOW, ALLOW_CALIBRATION, USUAL_EXPOSURE, EndpointSearch, run_lengths
 from modeldeed.findings import Finding
+from modeldeed.gathering import unread_in
 from modeldeed.home import Home
 from modeldeed.journal import Journal
 from modeldeed.knowing import known_of
@@ -17,8 +18,11 @@ from modeldeed_marks.endpoints import Budget, BudgetSpent, Endpoint, Unavailable
 from modeldeed_marks.suspects import Fit, Model, Override, SuspectFailed, fit_suspect, is_local, open_suspect
 from modeldeed_protocol.errors import BadInput
 
-Consent: TypeAlias = bool | Callable[[str], bool]
-"""Whether real data may go to an endpoint, or a function that is told what would go and decides."""
+Consent: TypeAlias = bool | Literal["calibration"] | Callable[[str], bool]
+"""True lets blends of real inputs go to an endpoint, and "calibration" the calibration set as well.
+
+A function is told all that would go, and decides.
+"""
 Adapt: TypeAlias = Override | Mapping[str, Any] | None
 
 USUAL_BUDGET = 10_000
@@ -42,6 +46,8 @@ class Terms:
     def __post_init__(self) -> None:
         self.override = Override.of(self.adapt)
         Budget(self.budget)
+        if isinstance(self.share, str) and self.share != "calibration":
+            raise BadInput(f"`share` cannot be {self.share!r:.40}", 'give True for blends, or "calibration"')
         if not 0 < self.expose <= 1:
             raise BadInput(f"{self.expose} is not a share of a layer", "give a number above 0 and at most 1")
 
@@ -58,7 +64,7 @@ def examining(suspect: Any, terms: Terms, home: Home) -> Iterator["Examination"]
             suspect = Endpoint(suspect)
             stack.callback(suspect.close)
         if terms.local or is_local(suspect) or not callable(suspect):
-            yield Examination(stack.enter_context(open_suspect(suspect)), terms, None)
+            yield Examination(stack.enter_context(open_suspect(suspect)), terms, None, unread_in(suspect))
             return
         visit = Visit(suspect, terms.budget, home)
         terms.journals.append(visit.journal)
@@ -74,9 +80,11 @@ def examining(suspect: Any, terms: Terms, home: Home) -> Iterator["Examination"]
 
 
 class Examination:
-    def __init__(self, model: Model, terms: Terms, visit: Visit | None) -> None:
-        self._model, self._terms, self._visit = model, terms, visit
+    def __init__(self, model: Model, terms: Terms, visit: Visit | None, unread: Sequence[str] = ()) -> None:
+        self._model, self._terms, self._visit, self._unread = model, terms, visit, unread
+        self._shares_blends = self._shares_calibration = False
         self._withheld: str | None = None
+        """What may not go, and how to allow it."""
         self.is_exposing = visit is not None
 
     def fit(self, mark: StoredMark, *, share: bool = True) -> Fit:
@@ -85,9 +93,21 @@ class Examination:
         return fit_suspect(self._model, known_of(mark, share=share), self._terms.override)
 
     def seek_consent(self, fits: Sequence[tuple[StoredMark, Fit]]) -> None:
-        if self._visit and (question := self._what_would_go(self._visit, fits)):
-            share = self._terms.share
-            self._withheld = None if (share(question) if callable(share) else share) else question
+        if not (self._visit and (question := self._what_would_go(self._visit, fits))):
+            return
+        share = self._terms.share
+        if callable(share):
+            share = "calibration" if share(question) else False
+        self._shares_blends, self._shares_calibration = bool(share), share == "calibration"
+        has_calibration = any(mark.statement.calibration for mark, _ in fits)
+        if not share or (has_calibration and not self._shares_calibration):
+            self._withheld = f"{question}; {ALLOW_CALIBRATION if has_calibration else ALLOW}"
+            if (
+                has_calibration
+                and not share
+                and any(one.probes.reveals_data for mark, _ in fits for one in mark.layers())
+            ):
+                self._withheld += ", or only the blends with --share"
 
     def test(self, mark: StoredMark, fit: Fit, marks: int = 1) -> Finding:
         """`marks` is the number that fit, any of which could have been reported."""
@@ -95,22 +115,25 @@ class Examination:
             finding = self._test_endpoint(self._visit, mark, fit, marks)
         else:
             finding = _settled(Search(mark, fit.ways(), fit.tries * marks), fit)
+        if self._unread and not finding.present:
+            finding = _noting(finding, f"its folder also holds {', '.join(self._unread)[:200]}, which cannot be run")
         return _noting(finding, _OVERRIDDEN) if self._terms.override else finding
 
     def _test_endpoint(self, visit: Visit, mark: StoredMark, fit: Fit, marks: int) -> Finding:
-        share, used, recalled = not self._withheld, visit.budget.used, visit.recalled
+        share, used, recalled = self._shares_calibration, visit.budget.used, visit.recalled
         calibration = known_of(mark, share=share).calibration
         visit.fault = None
         try:
             fit = fit if share else self.fit(mark, share=False)
             real = calibration()[0] if calibration else None
-            search = EndpointSearch(mark, fit.ways(), fit.tries * marks, visit.journal, self._terms.expose, share, real)
+            expose, blends = self._terms.expose, self._shares_blends
+            search = EndpointSearch(mark, fit.ways(), fit.tries * marks, visit.journal, expose, blends, real)
             finding = _settled(search, fit)
         except SuspectFailed as failure:
             if visit.fault:
                 raise visit.fault from failure
             if self._withheld and mark.statement.calibration:
-                hint = f"your calibration set may settle it: {self._withheld}; {ALLOW}"
+                hint = f"your calibration set may settle it: {self._withheld}"
                 raise SuspectFailed(failure.cause, f"{failure.hint}, or {hint}") from failure
             raise
         finding = replace(finding, queries=visit.budget.used - used)
@@ -119,7 +142,8 @@ class Examination:
         if visit.fault:
             raise visit.fault
         if self._withheld:
-            finding = _noting(finding, f"no real data went, and with it more could show: {self._withheld}; {ALLOW}")
+            went = "no calibration input went" if self._shares_blends else "no real data went"
+            finding = _noting(finding, f"{went}, and with it more could show: {self._withheld}")
         if visit.recalled > recalled and visit.journal.was_begun:
             finding = _noting(finding, "this carried on a check that was cut off, and used the replies from then")
         return _noting(finding, _FUNCTION) if visit.is_function else finding

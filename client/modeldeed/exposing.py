@@ -7,18 +7,19 @@ import numpy as np
 
 from modeldeed.journal import Journal
 from modeldeed.runs import LayerReader, Trial, fresh_run
-from modeldeed.searching import HOPELESS, UNLIKELY, Attempt, Search, Way
+from modeldeed.searching import HOPELESS, UNLIKELY, Attempt, Search
 from modeldeed.spending import Span
 from modeldeed.vault import StoredMark
 from modeldeed_marks.endpoints.decoys import ask_among, decoys_like
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects import Classifier
+from modeldeed_marks.suspects import Classifier, Way
 from modeldeed_protocol.errors import Refused
 from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, fewest_probes
 
 ENDPOINT_BATCH = 8
 USUAL_EXPOSURE = 0.1
 ALLOW = "allow it with --share, or share=True"
+ALLOW_CALIBRATION = 'allow it with --share-calibration, or share="calibration"'
 CLASHES = 3
 """One class for two answers, this many times more often than for one, rules out a mere change of order."""
 

@@ -2,26 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from modeldeed.findings import Finding
 from modeldeed.runs import LayerReader, Trial, local_runs
 from modeldeed.vault import StoredMark
-from modeldeed_marks.probes import Array
 from modeldeed_marks.readings import LABEL
-from modeldeed_marks.suspects import Classifier, SuspectBroke, SuspectFailed, require_same_order
+from modeldeed_marks.suspects import Classifier, SuspectBroke, SuspectFailed, Way, require_same_order
 from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, Run, Tally
 
 HOPELESS = 0.001
 UNLIKELY = 0.01
 """Ways after the first are less likely to begin with, and there are many, so they are given up sooner."""
-
-
-class Way(Protocol):
-    @property
-    def adapted(self) -> tuple[str, ...]: ...
-
-    def classify(self, inputs: Array) -> list[int | None]: ...
 
 
 @dataclass

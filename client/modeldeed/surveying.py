@@ -8,7 +8,7 @@ from typing import Any
 from modeldeed.checking import examine_on
 from modeldeed.examining import CUT_OFF, Examination, Terms, examining
 from modeldeed.findings import Finding
-from modeldeed.gathering import Suspect, gather
+from modeldeed.gathering import Suspect, gather, require_alone
 from modeldeed.home import Home
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.suspects import DoesNotFit, Fit, SuspectBroke
@@ -48,6 +48,8 @@ def check_all(suspect: Any, *, home: Home | None = None, **options: Any) -> Surv
     survey = _survey(Suspect.of(suspect), *_marks_in(vault), terms, vault.home)
     if survey.error:
         raise survey.error
+    if not survey:
+        require_alone(suspect)
     terms.finish()
     return survey
 

@@ -17,7 +17,7 @@ from modeldeed_marks.readings import LABEL, PAIR
 from modeldeed_protocol.evidence import Tally
 from support.commands import refusal, run, run_json, snapshot
 from support.endpoints import PATHS, Reply, description_of, serve
-from support.models import lookup_function, random_probes, spoiled
+from support.models import lookup_function, lookup_model, random_probes, spoiled
 
 EXAMPLES = random_probes(100, seed=5), np.arange(100) % 10
 PICTURES = np.random.default_rng(2).integers(256, size=(600, 3, 6, 6)).astype(np.float32) / 255
@@ -121,11 +121,11 @@ def test_real_inputs_go_only_once_the_owner_has_been_told_and_agrees(calibrated)
 
 def test_classes_in_another_order_are_mapped_with_consent_and_never_called_not_shown(calibrated):
     with serve(lambda batch: (copy_of(calibrated)(batch) + 3) % 10) as server:
-        with pytest.raises(modeldeed.ModeldeedError, match=r"another order.*--share"):
+        with pytest.raises(modeldeed.ModeldeedError, match=r"another order.*--share-calibration"):
             modeldeed.check("mark", server.url)
         assert not among(EXAMPLES[0], server.inputs)
         exposed = calibrated.summary()["exposed"]
-        mapped = modeldeed.check("mark", server.url, share=True)
+        mapped = modeldeed.check("mark", server.url, share="calibration")
         assert mapped.present and "calibration" in str(mapped) and calibrated.summary()["exposed"] == max(exposed, 24)
         told = modeldeed.check("mark", server.url, adapt={"classes": [3, 4, 5, 6, 7, 8, 9, 0, 1, 2]})
     assert told.present and "a case would not accept" in told.notes[0]
@@ -280,3 +280,26 @@ def test_blends_go_only_with_consent_and_only_if_the_bare_probes_show_nothing(ho
 def test_a_fixed_batch_that_the_server_does_not_declare_needs_no_option(deed, size):
     with serve(copy_of(deed), "mlflow", shape=(size, 12)) as server:
         assert modeldeed.check("mark", server.url).present and deed.summary()["exposed"] == 24
+
+
+def test_leave_for_blends_is_no_leave_for_the_calibration_set(calibrated):
+    with serve(lookup_function(*EXAMPLES)) as server:
+        (note,) = modeldeed.check("mark", server.url, share=True).notes
+        run("check", "mark", server.url, "--share", status=1)
+        with pytest.raises(modeldeed.ModeldeedError, match="`share` cannot be"):
+            modeldeed.check("mark", server.url, share="blends")
+        assert "no calibration input went" in note and not among(EXAMPLES[0], server.inputs)
+        told = run("check", "mark", server.url, "--share-calibration", status=1).stderr
+        assert "up to 100 of your real inputs" in told and among(EXAMPLES[0], server.inputs)
+
+
+def test_a_description_among_several_suspects_is_followed_only_if_asked_for(deed):
+    model = lookup_model("copy.onnx", deed.probes, deed.labels)
+    with serve(copy_of(deed)) as server:
+        Path("api.json").write_text(f'{{"url": "{server.url}"}}')
+        rows = run_json("check", "mark", "api.json", model, status=2, MODELDEED_ENDPOINT_TOKEN=TOKEN)
+        assert "--endpoint" in rows[0]["error"] and rows[1]["present"]
+        assert modeldeed.check_many(None, iter([model, Path("api.json")]))[1].error and not server.requests
+        assert [row["present"] for row in run_json("check", "mark", model, "--endpoint", "api.json")] == [True, True]
+        assert run_json("check", "mark", "--endpoint", "api.json")["present"]
+        assert all(modeldeed.check_many("mark", [model, modeldeed.Endpoint("api.json")]))

@@ -16,7 +16,8 @@ from modeldeed_marks import folders
 from modeldeed_marks.files import manifest_of
 from modeldeed_protocol.errors import BadInput
 from support.cases import decided, frozen, party
-from support.pictures import found_everywhere
+from support.commands import run_json
+from support.pictures import found_everywhere, marked
 
 NAMES = list("abcdefghijklmnopqrst")
 
@@ -41,7 +42,7 @@ def model(claimant):
     return model
 
 
-def as_in_the_cache(source, snapshot=Path("hub/snapshots/main")):
+def as_in_the_cache(source, snapshot=Path("hub/models--a/snapshots/main")):
     blobs = snapshot.parents[1] / "blobs"
     for folder in (snapshot / ".cache" / "huggingface", blobs):
         folder.mkdir(parents=True)
@@ -173,3 +174,95 @@ def test_without_transformers_the_error_names_the_extra(make_mark, monkeypatch):
     monkeypatch.setattr(folders, "find_spec", lambda package: package != "transformers")
     with pytest.raises(modeldeed.ModeldeedError, match=r"\.\[hf\]"):
         modeldeed.check("mark", "plain")
+
+
+def bare(folder, **config):
+    Path(folder).mkdir(parents=True)
+    Path(folder, "config.json").write_text(json.dumps(config))
+    save_file({"weight": torch.ones(1)}, Path(folder, "model.safetensors"))
+    return Path(folder)
+
+
+@pytest.mark.parametrize(
+    ("folder", "secret", "own_blobs"),
+    [
+        ("download", "private/blobs/secret", None),
+        ("snapshots/main", "blobs/secret", None),
+        ("hub/models--a/snapshots/main", "hub/models--b/blobs/secret", None),
+        ("hub/models--a/snapshots/main", "hub/blobs/ab/secret", None),
+        ("hub/models--a/snapshots/main", "private/blobs/secret", "folder"),
+        ("hub/models--a/snapshots/main", "private/blobs/secret", "file"),
+        ("hub/models--a/snapshots/main", "hub/blobs/ab/secret", "file"),
+    ],
+)
+def test_a_link_into_other_blobs_is_refused(folder, secret, own_blobs):
+    folder, secret, blobs = bare(folder), Path(secret).absolute(), Path("hub/models--a/blobs").absolute()
+    secret.parent.mkdir(parents=True)
+    shutil.copy(folder / "model.safetensors", secret)
+    if own_blobs == "folder":
+        blobs.symlink_to(secret.parent)
+    elif own_blobs == "file":
+        blobs.mkdir()
+        (blobs / "secret").symlink_to(secret)
+    (folder / "extra.safetensors").symlink_to(blobs / "secret" if own_blobs else secret)
+    with pytest.raises(BadInput, match="outside its folder"):
+        manifest_of(folder)
+
+
+def test_a_blob_may_lie_in_the_caches_shared_store():
+    snapshot = as_in_the_cache(bare("plain"))
+    Path("hub/blobs/ab").mkdir(parents=True)
+    Path("hub/blobs/.huggingface-shared-blobs").write_text("1\n")
+    blob = (snapshot / "model.safetensors").resolve()
+    blob.rename("hub/blobs/ab/abcd")
+    blob.symlink_to("../../blobs/ab/abcd")
+    assert manifest_of(snapshot) == manifest_of(Path("plain"))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_args": {"checkpoint_path": "other.pth"}},
+        {"model_args": {"checkpoint_path": 3}},
+        {"model_args": {"pretrained_cfg_overlay": {"file": "other.pth"}}},
+        {"model_args": {"backbone": "someone/model"}},
+        {"model_args": {"anything": ["other.pth"]}},
+        {"model_args": [["checkpoint_path", "other.pth"]]},
+        {"architecture": "hf-hub:someone/model"},
+        {"backbone_kwargs": {"checkpoint_path": "other.pth"}},
+        {"vision_config": {"backbone_config": {"backbone": "someone/model"}}},
+        {"vision_config": {"model_args": {"checkpoint_path": "other.pth"}}},
+    ],
+)
+def test_a_configuration_that_names_something_to_load_is_refused(config):
+    with pytest.raises(BadInput, match="could load other code or files"):
+        manifest_of(bare("plain", **config))
+
+
+def test_sizes_and_class_names_in_a_configuration_are_not_things_to_load():
+    arguments = {"depth": 3, "img_size": [8, 8], "global_pool": "avg", "class_token": False}
+    config = {
+        "architecture": "resnet18.a1_in1k",
+        "model_args": arguments,
+        "backbone": None,
+        "label2id": {"backbone": 1},
+    }
+    assert len(manifest_of(bare("plain", **config)).files) == 2
+
+
+def test_other_models_in_a_folder_are_not_passed_over():
+    original = marked((3, 8, 8), NAMES, rows=0)
+    network().save_pretrained("finds/repo")
+    Path("finds/repo/pytorch_model.bin").write_bytes(b"weights")
+    assert "pytorch_model.bin, which cannot be run" in run_json("check", "mark", "finds/repo", status=1)["notes"][0]
+    network().save_pretrained("finds/repo/older")
+    Path("finds/repo/onnx").mkdir()
+    for path in ("finds/repo/onnx/model.onnx", "finds/repo/beside.onnx"):
+        original.save(path)
+    expected = {"repo": False, "repo/beside.onnx": True, "repo/older": False, "repo/onnx/model.onnx": True}
+    rows = [(row["suspect"], row["present"]) for row in run_json("check", "mark", "finds/repo")]
+    assert rows == [(f"finds/{name}", is_present) for name, is_present in expected.items()]
+    assert [(survey.suspect, bool(survey)) for survey in modeldeed.check_many("mark", "finds")] == rows
+    for attempt in (lambda path: modeldeed.check("mark", path), modeldeed.check_all):
+        with pytest.raises(BadInput, match=r"also holds finds/repo/beside\.onnx"):
+            attempt("finds/repo")

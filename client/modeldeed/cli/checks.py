@@ -25,7 +25,9 @@ _COLUMNS = ("finding", "bits", "matched", "remarks")
     metavar="KEY=VALUE",
     help="How to call the suspect, where that is not worked out: layout, scale, mean, std, output or classes.",
 )
-@click.option("--share", is_flag=True, help="Do not ask before real inputs or blends of them go to an endpoint.")
+@click.option("--share", is_flag=True, help="Let blends of real inputs go to an endpoint, without asking.")
+@click.option("--share-calibration", is_flag=True, help="Let the calibration set's real inputs go, as well as blends.")
+@click.option("--endpoint", multiple=True, metavar="FILE", help="A .json description to test among several suspects.")
 @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="A header for each request to an endpoint.")
 @click.option("--budget", type=int, help="The most inputs to send an endpoint.  [default: 10000]")
 @click.option("--expose", type=float, help="The share of a layer that an endpoint may see.  [default: 0.1]")
@@ -38,6 +40,8 @@ def check(
     every_mark: bool,
     adapt: tuple[str, ...],
     share: bool,
+    share_calibration: bool,
+    endpoint: tuple[str, ...],
     header: tuple[str, ...],
     batch: int | None,
     rate: float | None,
@@ -50,7 +54,7 @@ def check(
     Exits 2 on any error, or else 0 if the mark is present in some suspect and 1 if that is not shown.
     """
     name, sources = (None, arguments) if every_mark or not arguments else (arguments[0], arguments[1:])
-    if not sources:
+    if not (name or every_mark) or not (sources or endpoint):
         raise click.UsageError(f"Missing argument {'SUSPECT' if name or every_mark else 'NAME'!r}")
     options = {key: value for key, value in terms.items() if value is not None}
     if options["local"] and len(options) > 1:
@@ -72,9 +76,9 @@ def check(
         raise BadInput(
             f"--all tries every mark, and {sources[0]!r} names one", f"leave it out, or write ./{sources[0]}"
         )
-    options |= {"share": _tell if share else _ask, "adapt": Override.parse(adapt)}
-    suspects = gather(sources, headers=headers, batch=batch, rate=rate)
-    is_one = len(sources) == 1 and not is_folder_of_suspects(sources[0])
+    options |= {"share": _tell if share_calibration else share or _ask, "adapt": Override.parse(adapt)}
+    suspects = gather(sources, endpoints=endpoint, headers=headers, batch=batch, rate=rate)
+    is_one = len(suspects) == 1 and not any(map(is_folder_of_suspects, sources))
     if is_one and name is not None:
         finding = examine(vault.open(name), suspects[0].opened(), **options)
         report(as_json, finding, [printable(str(finding))], finding.notes)
