@@ -5,7 +5,10 @@ BIN := $(VENV)/bin
 # The folder of Debian's dataset-fashion-mnist, if it is installed. Tests that need it skip without it.
 export FASHION_MNIST ?= $(shell dpkg -L dataset-fashion-mnist 2>/dev/null | sed -n 's,/train-images.*,,p')
 
-.PHONY: demo install test lint bench
+# The servers that the endpoint tests run against, once `make servers` has installed them.
+export SERVERS_PYTHON ?= $(wildcard $(CURDIR)/.venv-servers/bin/python)
+
+.PHONY: demo install servers test lint bench
 
 demo: install
 	$(BIN)/modeldeed demo
@@ -14,7 +17,14 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,hf,parquet,dev]"
+	touch $@
+
+servers: .venv-servers/installed
+
+.venv-servers/installed:
+	$(PYTHON) -m venv .venv-servers
+	.venv-servers/bin/pip install --quiet kserve==0.21.0 mlflow==3.19.0
 	touch $@
 
 test: install

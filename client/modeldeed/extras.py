@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from modeldeed_protocol.errors import ModeldeedError
 
 _EXTRA_OF = {
-    **dict.fromkeys(("torch", "onnx_ir", "onnxscript", "safetensors", "sklearn"), "train"),
+    **dict.fromkeys(("torch", "onnx_ir", "onnxscript", "safetensors", "scipy", "sklearn"), "train"),
     **dict.fromkeys(("transformers", "huggingface_hub"), "hf"),
+    "pyarrow": "parquet",
 }
 
 
@@ -22,6 +23,3 @@ def needs_extra() -> Iterator[None]:
             f"this needs {error.name}, which comes with the `{extra}` extra",
             f'in a clone of modeldeed, run `pip install ".[{extra}]"`',
         ) from error
-
-
-needs_train_extra = needs_extra

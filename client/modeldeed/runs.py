@@ -80,17 +80,6 @@ class LayerReader:
             self._known.setdefault(index, Result.MISS if predicted == FAILED else compare(reading, answer))
 
 
-def best_run(mark: StoredMark, classify: Classifier, threshold: int, *, tries: int = 1) -> Trial:
-    """Against a local suspect, the first run to reach the threshold, or else the strongest. Runs never add up."""
-    readers = [LayerReader.local(mark, layer, classify, tries) for layer in range(len(mark.statement.layers))]
-    trials = []
-    for reader, run in local_runs(readers):
-        trials.append(reader.trial(run, threshold))
-        if trials[-1].run.end.reaches(threshold):
-            return trials[-1]
-    return max(trials, key=lambda trial: trial.strength)
-
-
 def fresh_run(mark: StoredMark, index: int, length: int) -> range:
     size = mark.statement.layers[index].size
     fresh = (stretch for stretch in fresh_stretches(mark.spent(), index, size) if len(stretch) >= length)

@@ -8,7 +8,7 @@ import click
 
 import modeldeed
 from modeldeed.cli.output import PATH, fields, json_option, report, table
-from modeldeed.extras import needs_train_extra
+from modeldeed.extras import needs_extra
 
 if TYPE_CHECKING:
     from modeldeed.home import Role
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @json_option
 def demo(folder: Path | None, as_json: bool) -> None:
     """Play the whole story on handwritten digits, in under a minute."""
-    with needs_train_extra():
+    with needs_extra():
         from modeldeed.demo import play
 
         outcome = play(folder, lambda line: click.echo(line, err=as_json))

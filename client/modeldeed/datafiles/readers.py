@@ -8,6 +8,7 @@ from typing import Any
 from modeldeed.datafiles import delimited
 from modeldeed.datafiles.data import FORMS
 from modeldeed.datafiles.tables import Column, Table
+from modeldeed.extras import needs_extra
 from modeldeed_protocol.errors import BadInput
 
 MAX_BYTES = 2**30
@@ -52,8 +53,9 @@ def _json_lines(path: Path) -> Table:
 
 
 def _parquet(path: Path) -> Table:
-    import pyarrow  # type: ignore[import-untyped]
-    from pyarrow import parquet
+    with needs_extra():
+        import pyarrow  # type: ignore[import-untyped]
+        from pyarrow import parquet
 
     try:
         table = parquet.ParquetFile(path).read()
