@@ -1,9 +1,11 @@
 import os
+import shutil
 from collections import namedtuple
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import modeldeed
 from modeldeed.serving import served
@@ -40,6 +42,14 @@ def court(tmp_path_factory):
             home.trust("registry", registry.key)
             modeldeed.arbiter.cases(home=home)
         yield Court(folder, registry, *homes, *keys.values())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -119,6 +119,6 @@ def given_checkpoint(path: Path) -> str:
 
 
 def _given_text(path: Path, what: str) -> str:
-    """A signed note has no carriage return, byte-order mark or outer blank line, so an editor added any."""
-    content = stored.given_bytes(path, what, MAX_PROOF_BYTES)
-    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip() + "\n"
+    """A proof has no carriage return, byte-order mark or space at the end of a line, so an editor added any."""
+    text = stored.given_bytes(path, what, MAX_PROOF_BYTES).decode("utf-8-sig", errors="replace")
+    return "".join(f"{line.rstrip()}\n" for line in text.strip().splitlines())

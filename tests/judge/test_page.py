@@ -1,7 +1,6 @@
 """The verdict as a document, made from real case files and read in a real browser."""
 
 import re
-import shutil
 import time
 from base64 import b64encode
 from dataclasses import replace
@@ -10,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from msgspec import structs
-from playwright.sync_api import sync_playwright
 
 import modeldeed
 from modeldeed import dispute
@@ -34,14 +32,6 @@ from support.models import innocent_model, lookup_model, random_probes, spoiled
 PHONE = {"width": 375, "height": 700}
 MARKUP = '</title></bdi><script>document.title="x"</script><img src=x.png><a href=x.html>{{ 7*7 }}'
 HOSTILE = MARKUP + "\u202e\u2066\x1b" + "W" * 150
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

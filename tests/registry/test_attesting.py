@@ -70,7 +70,7 @@ def test_real_servers_from_a_commit_to_a_proof_that_holds_offline(tmp_path, home
             audit = run_json("audit", "log", registry.url, "--against", witness.url)
             proof = httpx.get(f"{registry.url}/v1/proofs/0.tlog-proof").content
     assert audit["holds"] and audit["timestamp"] and [one["by"] for one in audit["witnesses"]] == ["w.test"]
-    (tmp_path / "saved.txt").write_bytes(b"\xef\xbb\xbf" + proof.replace(b"\n", b"\r\n") + b"\r\n")
+    (tmp_path / "saved.txt").write_bytes(b"\xef\xbb\xbf" + proof.replace(b"\n", b" \r\n") + b"\r\n")
     offline = run_json("audit", "proof", "saved.txt")
     assert (offline["index"], offline["witnesses"], offline["timestamp"]) == (0, audit["witnesses"], audit["timestamp"])
     (tmp_path / "saved.txt").write_bytes(proof.replace(b"index 0", b"index 1"))

@@ -1,6 +1,5 @@
 """The public pages of a real server, in a real browser."""
 
-import shutil
 import time
 from collections import namedtuple
 from contextlib import closing
@@ -8,7 +7,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import sync_playwright
 
 import modeldeed
 from modeldeed.serving import running, served
@@ -45,14 +43,6 @@ LOWEST_CONTRAST = """() => {
 }"""
 
 Filed = namedtuple("Filed", "paths named")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
