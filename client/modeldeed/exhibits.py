@@ -12,7 +12,7 @@ from modeldeed.keys import encrypt
 from modeldeed.vault import CALIBRATION, SEALED, SEALED_FILES, Salted, StoredMark
 from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
-from modeldeed_judge.performance import score
+from modeldeed_judge.performance import Score, score
 from modeldeed_judge.record import Calibration, Exhibit
 from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_marks.files import manifest_of, model_in, pack, unpack
@@ -84,7 +84,7 @@ def receive_exhibit(live: LiveCase, path: Path, marks: dict[Party, Admitted]) ->
         if shared and setups[0].calling:
             frozen = FrozenSuspect(model, own.statement.task, own.holding.names, setups[0])
             rows = shared.examples(own.statement.task)
-            calibration = Calibration(shared.salt, digest(examples), *(score(frozen, *rows) if rows else (0, 0)))
+            calibration = Calibration(shared.salt, digest(examples), **vars(score(frozen, *rows) if rows else Score()))
         stored.write(draft / "exhibit.json", Exhibit(label.seal_salt, *setups, calibration))
         if not folder.exists():
             durable.publish(draft, folder)

@@ -26,11 +26,10 @@ from modeldeed.vault import (
     StoredMark,
     Vault,
 )
-from modeldeed_judge.performance import is_fitted, score
+from modeldeed_judge.performance import does_task, is_fitted, score
 from modeldeed_judge.suspect import FrozenSuspect, set_up_from
 from modeldeed_marks.files import MAIN_FILE, copy_model, describe, manifest_of, model_in, new_file
 from modeldeed_marks.suspects import is_module, open_suspect
-from modeldeed_marks.suspects.responses import performs_task
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.registration import verify_seal
 from modeldeed_protocol.signing import Signed
@@ -147,5 +146,5 @@ def _fails_its_task_once_mapped(mark: StoredMark, copy: Path, finding: Finding) 
     if not any(is_fitted(one) and one.adaptations(known.task) == finding.adapted for one in setup.callings):
         return False
     with open_suspect(copy) as model:
-        correct, total = score(FrozenSuspect(model, known.task, known.names, setup), *known.calibration())
-    return not performs_task(correct / total, known.task.classes)
+        shown = score(FrozenSuspect(model, known.task, known.names, setup), *known.calibration())
+    return not does_task(shown, known.task.classes, shows_mark_if_fitted=True)

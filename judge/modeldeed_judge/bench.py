@@ -10,10 +10,10 @@ from modeldeed_judge.ambiguity import Side, resolve
 from modeldeed_judge.claims import Admitted, admit, is_sealed_before, require_licensed
 from modeldeed_judge.consistency import place_of, require_consistent
 from modeldeed_judge.hearing import Hearing, Respond, hear_each
+from modeldeed_judge.performance import does_task, is_fitted
 from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, defence_in
 from modeldeed_judge.record import Exhibit, Record, Setup, Trial
 from modeldeed_marks.suspects.calling import Calling
-from modeldeed_marks.suspects.responses import performs_task
 from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome, Threshold
 from modeldeed_protocol.encoding import salted_digest
@@ -112,14 +112,15 @@ class Bench:
         # The respondent's tests come first, so that a hollow counter-claim costs the claimant no probes.
         respondent = self.sides[Party.RESPONDENT] = Side(
             carries_own_mark=self._passes(Trial.RESPONDENT_OWN, counter, theirs.for_own_mark if theirs else None),
-            performs_task=_performs_task(theirs, counter),
+            performs_task=self._performs_task(theirs, counter, Trial.RESPONDENT_OWN),
             found_in_other=not self._builds_on(counter)
             and self._passes(Trial.RESPONDENT_IN_OTHER, counter, ours.for_other_mark if ours and theirs else None),
             sealed_first=is_sealed_before(counter, self.mark, self.history),
         )
-        performs = _performs_task(ours, self.mark)
+        carries = self._passes(Trial.CLAIMANT_OWN, self.mark, ours.for_own_mark if ours else None)
+        performs = self._performs_task(ours, self.mark, Trial.CLAIMANT_OWN)
         claimant = self.sides[Party.CLAIMANT] = Side(
-            carries_own_mark=self._passes(Trial.CLAIMANT_OWN, self.mark, ours.for_own_mark if ours else None),
+            carries_own_mark=carries,
             performs_task=performs,
             found_in_other=(respondent.is_eligible or not performs)
             and self._passes(Trial.CLAIMANT_IN_OTHER, self.mark, theirs.for_other_mark if ours and theirs else None),
@@ -139,6 +140,17 @@ class Bench:
         if not (hearing.reaches(frozen) or hearing.cannot_continue or self.case.has_rested(party)):
             raise _Needs(AskClaimant if party is Party.CLAIMANT else AskRespondent)
         return hearing.reaches(self.threshold(mark, self.history.trusted))
+
+    def _performs_task(self, exhibit: Exhibit | None, mark: Admitted, own: Trial) -> bool:
+        """Measured on the committed calibration set. A mark without one need only run on its task."""
+        if exhibit is None or mark.statement.calibration is None:
+            return exhibit is not None
+        shown, is_mapped = exhibit.calibration, own in self.hearings and is_fitted(self.calling(own))
+        return (
+            shown is not None
+            and salted_digest(shown.salt, bytes.fromhex(shown.digest)) == mark.statement.calibration
+            and does_task(shown, mark.statement.task.classes, shows_mark_if_fitted=is_mapped)
+        )
 
     def _matching(self, exhibit: Exhibit | None, mark: Admitted, party: Party) -> Exhibit | None:
         if exhibit and mark.sealed.seal.model == exhibit.for_own_mark.files.commitment(exhibit.seal_salt):
@@ -169,15 +181,3 @@ class Bench:
             opened=hearing.run.end.opened,
             matched=hearing.run.end.matched,
         )
-
-
-def _performs_task(exhibit: Exhibit | None, mark: Admitted) -> bool:
-    """Measured on the committed calibration set. A mark without one need only run on its task."""
-    if exhibit is None or mark.statement.calibration is None:
-        return exhibit is not None
-    shown = exhibit.calibration
-    return (
-        shown is not None
-        and salted_digest(shown.salt, bytes.fromhex(shown.digest)) == mark.statement.calibration
-        and performs_task(shown.correct / max(shown.total, 1), mark.statement.task.classes)
-    )

@@ -1,27 +1,46 @@
 """How a sealed model does on its calibration set. `seal` and an examination measure it alike."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_judge.record import Calibration
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects import Calling
-from modeldeed_marks.suspects.responses import FAILED
+from modeldeed_marks.suspects.calling import Calling
+from modeldeed_marks.suspects.responses import FAILED, performs_task
+
+if TYPE_CHECKING:
+    from modeldeed_judge.suspect import FrozenSuspect
 
 MAX_CALIBRATION_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Score:
+    correct: int = 0
+    total: int = 0
+    correct_if_fitted: int = 0
 
 
 def is_fitted(calling: Calling) -> bool:
     return calling.class_map is not None and calling.class_map.by == "calibration"
 
 
-def score(model: FrozenSuspect, inputs: Array, labels: Array) -> tuple[int, int]:
-    """How many it gets right, and of how many: in its first way with a fitted class map or without, if better."""
+def score(model: "FrozenSuspect", inputs: Array, labels: Array) -> Score:
+    """In its first way without a fitted class map, and in its first with one."""
     inputs, truth = inputs[:MAX_CALIBRATION_ROWS], labels[:MAX_CALIBRATION_ROWS].tolist()
-    firsts, correct = {is_fitted(calling): calling for calling in reversed(model.setup.callings)}, 0
-    for fitted, calling in firsts.items():
-        pairs = list(zip(model.called(calling).classify(inputs), truth, strict=True))
-        correct = max(correct, right_if_held_out(pairs) if fitted else sum(given == label for given, label in pairs))
-    return correct, len(truth)
+
+    def pairs(fitted: bool) -> list[tuple[int | None, int]]:
+        calling = next((one for one in model.setup.callings if is_fitted(one) == fitted), None)
+        return list(zip(model.called(calling).classify(inputs), truth, strict=True)) if calling else []
+
+    return Score(sum(given == label for given, label in pairs(False)), len(truth), right_if_held_out(pairs(True)))
+
+
+def does_task(shown: Score | Calibration, classes: int, *, shows_mark_if_fitted: bool) -> bool:
+    """A class map counts only for a model whose mark is read through one. The task must be done as the mark is."""
+    correct = max(shown.correct, shown.correct_if_fitted if shows_mark_if_fitted else 0)
+    return performs_task(correct / max(shown.total, 1), classes)
 
 
 def right_if_held_out(pairs: list[tuple[int | None, int]]) -> int:

@@ -174,6 +174,8 @@ class Calibration(Fields, frozen=True):
     digest: Digest
     correct: Count
     total: Count
+    correct_if_fitted: Count = 0
+    """Under a class map from the set itself, with each input held out."""
 
 
 class Exhibit(Message, frozen=True, tag="modeldeed/exhibit/v1"):

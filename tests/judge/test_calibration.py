@@ -184,14 +184,14 @@ def test_an_honest_calibrated_verdict_follows_with_the_set_or_with_trust_in_the_
 
 def test_a_model_that_was_sealed_through_a_class_map_performs_its_task(court, claimant):
     thief, original = party(court, "thief"), marked(seal=False)
-    modeldeed.seal("mark", permuted(original))
+    modeldeed.seal("mark", Original(original.shape, original.known, np.roll(original.scores, 1, 1)).save("own.onnx"))
     theirs = marked(name="thiefs", rows=0, home=thief)
     known, scores = [original.known, theirs.known[:300]], [original.scores, theirs.scores[:300]]
     both = Original(original.shape, np.vstack(known), np.vstack(scores)).save("both.onnx")
     case = frozen(court, both, respondent="Thief Ltd")
     verdict = decided(court, case, respondent=thief, counter_claim="thiefs", suspect=both)
     shown = record().examination.claimant.calibration
-    assert (verdict.ground, shown.correct, shown.total) == ("both marks present", 100, 100)
+    assert (verdict.ground, shown.correct, shown.correct_if_fitted, shown.total) == ("both marks present", 0, 100, 100)
 
 
 def test_a_model_is_not_sealed_through_a_class_map_that_the_set_is_too_thin_to_bear_out(claimant):
