@@ -50,7 +50,7 @@ def test_init_keeps_the_key_and_trust_is_only_ever_explicit(court):
     first = run_json("init", "--name", "Owner")
     second = run_json("init", "--registry", court.registry.url)
     assert (second["key"], second["name"], second["registry_key"]) == (first["key"], "Owner", court.registry.key)
-    assert run_json("trust") == {"registry": [], "arbiter": [], "ca": []}
+    assert run_json("trust") == {"registry": [], "arbiter": [], "witness": [], "ca": [], "tsa": [], "quorum": 0}
     assert run_json("trust", "arbiter", court.key.upper())["arbiter"] == [court.key]
 
 

@@ -14,6 +14,8 @@ from modeldeed_registry.store.contract import CONNECTIONS, WAIT_SECONDS, Store
 from modeldeed_registry.store.tables import Session
 
 WRITER_CACHE_KIB = 32 * 1024
+CHECKPOINT_PAGES = 4000
+"""A busy log passes SQLite's default of 1,000 every few groups, and each checkpoint costs two more syncs."""
 
 
 class _Session:
@@ -52,6 +54,7 @@ class SqliteStore(Store):
 
                 Database(self._writer.connection, execute_plugins=False).enable_wal()
             self._writer.run(f"PRAGMA cache_size = -{WRITER_CACHE_KIB}")
+            self._writer.run(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
             # A writer that was killed before its fsync leaves a commit that can be read, but is not yet on disk.
             self._writer.run("PRAGMA wal_checkpoint(PASSIVE)")
         except sqlite3.OperationalError as error:
