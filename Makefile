@@ -42,4 +42,6 @@ bench: install
 	$(BIN)/python benchmarks/registry.py --growth 1000000
 	$(BIN)/python benchmarks/faults.py
 	$(BIN)/python benchmarks/forgery.py
+	$(BIN)/python benchmarks/exposure.py
 	$(BIN)/python benchmarks/marking.py "$(FASHION_MNIST)"
+	$(BIN)/python benchmarks/releases.py "$(FASHION_MNIST)"
