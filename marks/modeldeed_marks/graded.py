@@ -43,6 +43,11 @@ class Material:
     def __len__(self) -> int:
         return len(self.directions)
 
+    @property
+    def expected(self) -> Array:
+        """The base model's class for each carrier. Carriers are hard inputs: a good model agrees on most, not all."""
+        return np.asarray(self.references[0].argmax(1))
+
     def packed(self) -> bytes:
         """The same material always gives the same bytes."""
         packed = io.BytesIO()
