@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modeldeed_protocol.commitments import Probe
 from modeldeed_protocol.statements import Dtype
+
+if TYPE_CHECKING:
+    from modeldeed_marks.graded import Material
 
 Array: TypeAlias = NDArray[Any]
 
@@ -21,15 +24,25 @@ class ProbeSet:
     scheme: str
     """The scheme's name and version, such as "triggers/v1"."""
     reading: str
-    """The reading's name and version: "label/v1" or "pair/v1"."""
+    """The reading's name and version: "label/v1", "pair/v1" or "shift/v1"."""
     outcomes: int
     inputs: Array
+    """A row for each probe. In a graded layer the rows are placeholders, which no model takes."""
     pairs: Array | None = None
     """For the pair reading: each probe's two classes, in order."""
     labels: Array | None = None
     """Owner-chosen answers, committed with the probes. None where the draw fixes the answers."""
     reveals_data: bool = False
     """Whether the probes are the owner's real inputs or blends of them, which go to nobody unasked."""
+    material: "Material | None" = None
+    """What the probes of a graded layer share."""
+
+    @classmethod
+    def graded(cls, scheme: str, material: "Material") -> "ProbeSet":
+        """Probe j is direction j of the material, so its leaf holds only its index, its salt and one zero byte."""
+        from modeldeed_marks.graded import SHIFT
+
+        return cls(scheme, SHIFT, 2, np.zeros((len(material), 1), np.uint8), material=material)
 
     def __len__(self) -> int:
         return len(self.inputs)
