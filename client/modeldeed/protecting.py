@@ -14,6 +14,7 @@ from modeldeed.checking import examine
 from modeldeed.committing import checked_classes
 from modeldeed.deed import Deed
 from modeldeed.extras import needs_extra
+from modeldeed.feeding import rows_of
 from modeldeed.home import Home
 from modeldeed.progress import progress_bars
 from modeldeed.registries import connect
@@ -69,7 +70,9 @@ def protect(
 
     @functools.cache
     def prepared() -> tuple[training.Subject, list[training.Earlier]]:
-        rows, held_out, to_share = _rows(model, (data, validation, shareable), preprocess, remarks)
+        rows, held_out, to_share = rows_of(
+            (data, validation, shareable), preprocess or own_preprocessing(model), remarks
+        )
         subject = training.prepare(model, rows, validation=held_out, shareable=to_share, classes=names)
         marks = lineage.marks_of(vault, line)
         earlier = [lineage.to_keep(one, subject) for one in marks]
@@ -131,21 +134,6 @@ def _require_marks_in(model: Any, mark: StoredMark, form: str, hint: str) -> Non
         finding = examine(held, model)
         if not finding.reaches_threshold and finding.outcome != "indicative":
             raise Refused(f"the mark {held.name!r} is too weak in {form} ({finding})", hint)
-
-
-def _rows(
-    model: "nn.Module", sources: Sequence[Any], preprocess: datafiles.Preprocess | None, remarks: list[str]
-) -> list[Any]:
-    """Each source as `prepare` takes it. All images are prepared alike."""
-    rows, preprocess = [], preprocess or own_preprocessing(model)
-    first = None
-    for source in sources:
-        if data := datafiles.data_of(source, preprocess=preprocess):
-            first, preprocess = first or data, data.preprocess or preprocess
-            data = data.in_order_of(first)
-            remarks += data.notes
-        rows.append(data.rows if data else source)
-    return rows
 
 
 def own_preprocessing(model: Any) -> datafiles.Preprocess:
