@@ -25,6 +25,7 @@ def audit_case(
     *,
     suspect: stored.PathLike | None = None,
     calibration: stored.PathLike | Sequence[stored.PathLike] | None = None,
+    material: stored.PathLike | Sequence[stored.PathLike] | None = None,
     page: stored.PathLike | None = None,
     public_page: stored.PathLike | None = None,
     home: Home | None = None,
@@ -33,14 +34,18 @@ def audit_case(
 
     `calibration` is the owner's calibration.npz, or each side's, which checks a class map or scaling that the arbiter
     took from it. A rerun that rests on one of those needs the set, or your trust in the arbiter.
+    So does the rerun of a graded run, with the owner's `material` file in place of the set.
     `page` gets the verdict as an HTML document, and `public_page` a version of it that is safe to publish.
     """
     if calibration and not suspect:
         raise BadInput("a calibration set is checked by putting it to the suspect", "give the suspect too")
-    sets = [calibration] if isinstance(calibration, str | os.PathLike) else calibration or ()
+    if material and not suspect:
+        raise BadInput("shared material is checked by putting its carriers to the suspect", "give the suspect too")
+    sets, materials = ([one] if isinstance(one, str | os.PathLike) else one or () for one in (calibration, material))
+    shared = [stored.given_bytes(Path(one), "the material file from the owner's vault") for one in materials]
     examples = [stored.given_bytes(Path(one), "the owner's calibration.npz") for one in sets]
     pages = {
-        stored.destination(target, path, suspect, *sets): public
+        stored.destination(target, path, suspect, *sets, *materials): public
         for target, public in ((page, False), (public_page, True))
         if target
     }
@@ -48,7 +53,7 @@ def audit_case(
         replayed = replay(stored.read_given(path, CaseFile, "a case file"))
     except Invalid as error:
         return Audit(False, error.cause, notes=("no page was written",) if pages else ())
-    audit = appraise(replayed, _reader(home), Path(suspect) if suspect else None, examples)
+    audit = appraise(replayed, _reader(home), Path(suspect) if suspect else None, examples, shared)
     for target, public in pages.items():
         from modeldeed_judge.page import render
 

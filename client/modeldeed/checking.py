@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modeldeed.examining import USUAL_BUDGET, Adapt, Consent, Terms, examining
+from modeldeed.examining import USUAL_BUDGET, Adapt, CarrierConsent, Consent, Terms, examining
 from modeldeed.exposing import USUAL_EXPOSURE
 from modeldeed.findings import Finding
 from modeldeed.gathering import Suspect, is_folder_of_suspects, require_alone
@@ -17,6 +17,7 @@ def check(
     *,
     local: bool = False,
     share: Consent = False,
+    share_carriers: CarrierConsent = False,
     adapt: Adapt = None,
     budget: int = USUAL_BUDGET,
     expose: float = USUAL_EXPOSURE,
@@ -27,12 +28,22 @@ def check(
     An endpoint or a function may keep what it is sent, unless `local` says otherwise. So it gets at most `budget`
     inputs and the share `expose` of a layer, and those probes count as exposed. `share=True` lets blends of real
     inputs go, and `share="calibration"` the calibration set's real inputs too. A function as `share` is told of both,
-    and decides. `adapt` says how to call the suspect, where that cannot be worked out.
+    and decides. A distilled or extracted copy may hold only the tilt, which is read on thousands of real inputs: those
+    go only with `share_carriers`. `adapt` says how to call the suspect, where that cannot be worked out.
     """
     if isinstance(suspect, list | tuple) or is_folder_of_suspects(suspect):
         raise BadInput("that is not one suspect, and may be several", "pass it to `check_many`")
     mark, suspect = Vault(home).open(name), Suspect.of(suspect).opened()
-    finding = examine(mark, suspect, local=local, share=share, adapt=adapt, budget=budget, expose=expose)
+    finding = examine(
+        mark,
+        suspect,
+        local=local,
+        share=share,
+        share_carriers=share_carriers,
+        adapt=adapt,
+        budget=budget,
+        expose=expose,
+    )
     if finding.outcome == "not shown":
         require_alone(suspect)
     return finding

@@ -73,14 +73,14 @@ class Deed:
     @property
     def blended(self) -> int:
         """How many of the probes are blends of your real inputs."""
-        return sum(len(layer.probes) for layer in self._mark.layers() if layer.probes.reveals_data)
+        return sum(len(layer.probes) for layer in self._mark.input_layers().values() if layer.probes.reveals_data)
 
     @cached_property
     def probes(self) -> "Array":
-        """Every probe, in order. They are secret."""
+        """Every probe that is an input, in order. They are secret."""
         import numpy as np
 
-        return np.concatenate([layer.probes.inputs for layer in self._mark.layers()])
+        return np.concatenate([layer.probes.inputs for layer in self._mark.input_layers().values()])
 
     @cached_property
     def labels(self) -> "Array":
@@ -89,7 +89,7 @@ class Deed:
 
         mark = self._mark
         indexes = np.concatenate(
-            [layer.probes.target_classes(np.array(mark.answers(index))) for index, layer in enumerate(mark.layers())]
+            [layer.probes.target_classes(np.array(mark.answers(index))) for index, layer in mark.input_layers().items()]
         )
         return np.array(mark.class_names)[indexes] if mark.class_names else indexes
 

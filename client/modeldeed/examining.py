@@ -1,5 +1,6 @@
 """One open suspect, and the terms on which it is tested for one mark or several."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from modeldeed.exposing import ALLOW, ALLOW_CALIBRATION, USUAL_EXPOSURE, EndpointSearch, run_lengths
 from modeldeed.findings import Finding
 from modeldeed.gathering import unread_in
+from modeldeed.grading import note_sighting
 from modeldeed.home import Home
 from modeldeed.journal import Journal
 from modeldeed.knowing import known_of
@@ -23,6 +25,8 @@ Consent: TypeAlias = bool | Literal["calibration"] | Callable[[str], bool]
 
 A function is told all that would go, and decides.
 """
+CarrierConsent: TypeAlias = bool | Callable[[str], bool]
+"""Whether a tilt's carriers may go, which are thousands of real inputs. A function is asked once they are needed."""
 Adapt: TypeAlias = Override | Mapping[str, Any] | None
 
 USUAL_BUDGET = 10_000
@@ -41,6 +45,7 @@ class Terms:
     adapt: Adapt = None
     budget: int = USUAL_BUDGET
     expose: float = USUAL_EXPOSURE
+    share_carriers: CarrierConsent = False
     journals: list[Journal] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -48,8 +53,13 @@ class Terms:
         Budget(self.budget)
         if isinstance(self.share, str) and self.share != "calibration":
             raise BadInput(f"`share` cannot be {self.share!r:.40}", 'give True for blends, or "calibration"')
+        if not (isinstance(self.share_carriers, bool) or callable(self.share_carriers)):
+            raise BadInput(f"`share_carriers` cannot be {self.share_carriers!r:.40}", "give True, False or a function")
         if not 0 < self.expose <= 1:
             raise BadInput(f"{self.expose} is not a share of a layer", "give a number above 0 and at most 1")
+
+    def may_send_carriers(self, question: str) -> bool:
+        return bool(self.share_carriers(question) if callable(self.share_carriers) else self.share_carriers)
 
     def finish(self) -> None:
         """Until this, running the check again takes the same probes."""
@@ -85,6 +95,8 @@ class Examination:
         self._shares_blends = self._shares_calibration = False
         self._withheld: str | None = None
         """What may not go, and how to allow it."""
+        self._begun: dict[StoredMark, tuple[EndpointSearch, Fit]] = {}
+        self._queries = Counter[StoredMark]()
         self.is_exposing = visit is not None
 
     def fit(self, mark: StoredMark, *, share: bool = True) -> Fit:
@@ -105,48 +117,65 @@ class Examination:
             if (
                 has_calibration
                 and not share
-                and any(one.probes.reveals_data for mark, _ in fits for one in mark.layers())
+                and any(one.probes.reveals_data for mark, _ in fits for one in mark.input_layers().values())
             ):
                 self._withheld += ", or only the blends with --share"
 
-    def test(self, mark: StoredMark, fit: Fit, marks: int = 1) -> Finding:
-        """`marks` is the number that fit, any of which could have been reported."""
+    def test(self, mark: StoredMark, fit: Fit, marks: int = 1, *, graded: bool = True) -> Finding:
+        """`marks` is the number that fit, any of which could have been reported.
+
+        Without `graded`, an endpoint is sent no carriers yet, and a later call carries on from there.
+        """
         if self._visit:
-            finding = self._test_endpoint(self._visit, mark, fit, marks)
+            finding = self._test_endpoint(self._visit, mark, fit, marks, graded)
         else:
             finding = _settled(Search(mark, fit.ways(), fit.tries * marks), fit)
         if self._unread and not finding.present:
             finding = _noting(finding, f"its folder also holds {', '.join(self._unread)[:200]}, which cannot be run")
         return _noting(finding, _OVERRIDDEN) if self._terms.override else finding
 
-    def _test_endpoint(self, visit: Visit, mark: StoredMark, fit: Fit, marks: int) -> Finding:
-        share, used, recalled = self._shares_calibration, visit.budget.used, visit.recalled
-        calibration = known_of(mark, share=share).calibration
+    def _test_endpoint(self, visit: Visit, mark: StoredMark, fit: Fit, marks: int, graded: bool) -> Finding:
+        used, recalled = visit.budget.used, visit.recalled
         visit.fault = None
         try:
-            fit = fit if share else self.fit(mark, share=False)
-            real = calibration()[0] if calibration else None
-            expose, blends = self._terms.expose, self._shares_blends
-            search = EndpointSearch(mark, fit.ways(), fit.tries * marks, visit.journal, expose, blends, real)
-            finding = _settled(search, fit)
+            if mark not in self._begun:
+                self._begun[mark] = self._begin(visit, mark, fit, marks)
+            search, fit = self._begun[mark]
+            finding = _settled(search, fit, graded)
         except SuspectFailed as failure:
             if visit.fault:
                 raise visit.fault from failure
             if self._withheld and mark.statement.calibration:
                 hint = f"your calibration set may settle it: {self._withheld}"
                 raise SuspectFailed(failure.cause, f"{failure.hint}, or {hint}") from failure
+            if mark in self._begun and (carriers := self._begun[mark][0].withheld):
+                raise SuspectFailed(failure.cause, f"{failure.hint}; also, {carriers}") from failure
             raise
-        finding = replace(finding, queries=visit.budget.used - used)
+        finally:
+            self._queries[mark] += visit.budget.used - used
+        finding = replace(finding, queries=self._queries[mark])
+        if finding.present and search.reported and not visit.is_function:
+            note_sighting(mark, visit.title, search.reported)
         if finding.outcome != "not shown":
             return finding
         if visit.fault:
             raise visit.fault
         if self._withheld:
             went = "no calibration input went" if self._shares_blends else "no real data went"
+            went = "no real data went but the carriers" if search.sent_carriers and not self._shares_blends else went
             finding = _noting(finding, f"{went}, and with it more could show: {self._withheld}")
         if visit.recalled > recalled and visit.journal.was_begun:
             finding = _noting(finding, "this carried on a check that was cut off, and used the replies from then")
         return _noting(finding, _FUNCTION) if visit.is_function else finding
+
+    def _begin(self, visit: Visit, mark: StoredMark, fit: Fit, marks: int) -> tuple[EndpointSearch, Fit]:
+        terms, calibration = self._terms, known_of(mark, share=self._shares_calibration).calibration
+        fit = fit if self._shares_calibration else self.fit(mark, share=False)
+        real, tries = calibration()[0] if calibration else None, fit.tries * marks
+        search = EndpointSearch(
+            mark, fit.ways(), tries, visit, terms.expose, self._shares_blends, real, terms.may_send_carriers
+        )
+        return search, fit
 
     def _what_would_go(self, visit: Visit, fits: Sequence[tuple[StoredMark, Fit]]) -> str | None:
         real = blends = queries = 0
@@ -154,7 +183,7 @@ class Examination:
             calibration = known_of(mark, share=True).calibration
             rows = len(calibration()[0]) if calibration else 0
             lengths = run_lengths(mark, fit.tries * len(fits), self._terms.expose)
-            blends += sum(n for n, layer in zip(lengths, mark.layers(), strict=True) if layer.probes.reveals_data)
+            blends += sum(lengths[index] for index, layer in mark.input_layers().items() if layer.probes.reveals_data)
             real, queries = real + rows, queries + fit.tries * (rows + 2 * sum(lengths))
         parts = {
             f"{real} of your real inputs, to calibrate on and as decoys": real,
@@ -165,11 +194,12 @@ class Examination:
         return f"this would send {visit.title} up to {what}, in at most {queries} queries" if what else None
 
 
-def _settled(search: Search, fit: Fit) -> Finding:
-    finding = search.finding()
-    if finding.outcome == "not shown":
-        fit.require_no_doubt()
-    return finding
+def _settled(search: Search, fit: Fit, graded: bool = True) -> Finding:
+    finding = search.finding(graded=graded)
+    if finding.outcome != "not shown":
+        return finding
+    fit.require_no_doubt()
+    return replace(finding, notes=(*finding.notes, *search.notes))
 
 
 def _noting(finding: Finding, note: str) -> Finding:

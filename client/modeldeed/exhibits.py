@@ -1,4 +1,4 @@
-"""A sealed model or a calibration set, as one encrypted file that goes to the arbiter outside the relay."""
+"""A sealed model, a calibration set or shared material, as an encrypted file for the arbiter, outside the relay."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,17 +12,19 @@ from modeldeed.keys import encrypt
 from modeldeed.vault import CALIBRATION, SEALED, SEALED_FILES, Salted, StoredMark
 from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
+from modeldeed_judge.material import SharedMaterial
 from modeldeed_judge.performance import Score, score
 from modeldeed_judge.record import Calibration, Exhibit
 from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_marks.files import manifest_of, model_in, pack, unpack
-from modeldeed_protocol.cases import Party
-from modeldeed_protocol.encoding import Count, Message, Salt, decode, digest, encode
+from modeldeed_protocol.cases import UNDER_WAY, Party
+from modeldeed_protocol.encoding import SALT_BYTES, Count, Message, Salt, decode, digest, encode
 from modeldeed_protocol.errors import BadInput, Invalid
 from modeldeed_protocol.statements import Manifest
 from modeldeed_registry import durable
 
 KEPT_SET = "calibration"
+MATERIAL = "material"
 
 
 class Label(Message, frozen=True, tag="modeldeed/exhibit-label/v1"):
@@ -50,6 +52,46 @@ def receive_calibration(live: LiveCase, paths: Sequence[stored.PathLike], mark: 
     if shared := SharedSet.unpacked(_read(live, path := Path(paths[0]), "calibration"), mark.statement):
         return shared
     raise BadInput(f"{path} is not the calibration set that the mark committed to", "ask for it again, or --go-on")
+
+
+def write_material(live: LiveCase, mark: StoredMark, layer: int, path: Path) -> None:
+    shared = mark.material(layer)
+    _write(live, bytes.fromhex(shared.salt) + shared.content, path, MATERIAL)
+
+
+def receive_material(
+    live: LiveCase, paths: Sequence[stored.PathLike], party: Party, mark: Admitted, layer: int
+) -> None:
+    """It is kept until the case is over, since each hearing reads the run afresh."""
+    if len(paths) > 1:
+        raise BadInput(f"only one file is wanted now, the {party}'s shared material", "pass one --exhibit")
+    packed = _read(live, path := Path(paths[0]), MATERIAL)
+    try:
+        _material_in(packed).opened(mark.statement, layer)
+    except Invalid as error:
+        hint = "they may send it again until the deadline, and then you can --go-on"
+        raise BadInput(f"{path} is refused, since {error.cause}", hint) from error
+    durable.write(_material_path(live, party), packed)
+
+
+def kept_material(live: LiveCase, party: Party) -> SharedMaterial | None:
+    path = _material_path(live, party)
+    return _material_in(path.read_bytes()) if path.exists() else None
+
+
+def forget_material(live: LiveCase) -> None:
+    """It is a side's real data, and their whole layer."""
+    if live.case.stage not in UNDER_WAY:
+        for party in (Party.CLAIMANT, Party.RESPONDENT):
+            _material_path(live, party).unlink(missing_ok=True)
+
+
+def _material_in(packed: bytes) -> SharedMaterial:
+    return SharedMaterial(packed[SALT_BYTES:], packed[:SALT_BYTES].hex())
+
+
+def _material_path(live: LiveCase, party: Party) -> Path:
+    return live.folder / f"{party}-{MATERIAL}"
 
 
 def write_exhibit(live: LiveCase, mark: StoredMark, path: Path) -> None:

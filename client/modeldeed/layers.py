@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from modeldeed import stored
+from modeldeed.vault import Salted
+from modeldeed_marks.graded import Material
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_protocol.commitments import Commitment, Opening, probe_leaf
 from modeldeed_protocol.encoding import SALT_BYTES
@@ -19,13 +21,17 @@ from modeldeed_protocol.statements import Layer
 class SecretLayer:
     probes: ProbeSet
     salts: bytes
+    material: Salted | None = None
+    """Opens the statement's digest of a graded layer's material, which is a file of its own."""
 
     @classmethod
-    def salted(cls, probes: ProbeSet) -> "SecretLayer":
-        return cls(probes, secrets.token_bytes(SALT_BYTES * len(probes)))
+    def salted(cls, probes: ProbeSet, material: Salted | None = None) -> "SecretLayer":
+        return cls(probes, secrets.token_bytes(SALT_BYTES * len(probes)), material)
 
     @classmethod
-    def load(cls, path: Path, layer: Layer) -> "SecretLayer":
+    def load(
+        cls, path: Path, layer: Layer, material: Material | None = None, salted: Salted | None = None
+    ) -> "SecretLayer":
         arrays = load_arrays(path)
         try:
             probes = ProbeSet(
@@ -36,8 +42,9 @@ class SecretLayer:
                 arrays.get("pairs"),
                 arrays.get("labels"),
                 bool(arrays["reveals_data"]),
+                material,
             )
-            secret = cls(probes, arrays["salts"].tobytes())
+            secret = cls(probes, arrays["salts"].tobytes(), salted)
         except KeyError as error:
             raise stored.damaged(path, f"it has no {error}") from error
         if secret.public != layer:
@@ -69,6 +76,7 @@ class SecretLayer:
             len(probes),
             self._commitment.root,
             "drawn" if probes.labels is None else "chosen",
+            self.material.commitment if self.material else None,
         )
 
     def opening(self, layer: int, start: int, stop: int) -> Opening:

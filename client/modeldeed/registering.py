@@ -23,13 +23,15 @@ from modeldeed.vault import (
     Vault,
     Version,
     layer_file,
+    material_file,
     threshold_at,
 )
+from modeldeed_judge.material import SharedMaterial
 from modeldeed_marks.files import describe
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.suspects.fitting import Known, likely_tries
 from modeldeed_protocol.encoding import Digest
-from modeldeed_protocol.errors import Refused
+from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import fewest_probes
 from modeldeed_protocol.registration import open_statement, verify_draw
 from modeldeed_protocol.statements import Classification, ClassNames, Dtype, Statement
@@ -50,8 +52,10 @@ def register(
 ) -> StoredMark:
     """Store a new mark, and only then send its statement. `base_model` is a fingerprint and a way to save it."""
     home, vault = registry.home, Vault(registry.home)
+    if probe_sets[0].material is not None:
+        raise BadInput("a mark's first layer cannot be graded", "put a layer of inputs before it")
     _require_enough(probe_sets, threshold_at(home, registry.about.key, registry.url), classes, bool(calibration))
-    keys, layers, inputs = home.keys(), [SecretLayer.salted(probes) for probes in probe_sets], probe_sets[0].inputs
+    keys, inputs = home.keys(), probe_sets[0].inputs
     delegation = home.settings.delegation
     owner = delegation.signer if delegation else keys.public
     parent = read_grant(licence, home, owner) if licence else None
@@ -62,7 +66,12 @@ def register(
             base_model[1](draft / BASE_MODEL)
         if parent:
             stored.write(draft / PARENT, parent)
+        shared = {index: one.material.packed() for index, one in enumerate(probe_sets) if one.material is not None}
+        for index, content in shared.items():
+            (draft / material_file(index)).write_bytes(content)
         files = {path.name: describe(path).sha256 for path in draft.iterdir()}
+        materials = {index: Salted(stored.new_salt(), files[material_file(index)]) for index in shared}
+        layers = [SecretLayer.salted(probes, materials.get(index)) for index, probes in enumerate(probe_sets)]
         names = ClassNames(stored.new_salt(), class_names) if class_names else None
         base = Salted(stored.new_salt(), base_model[0]) if base_model else None
         examples = Salted(stored.new_salt(), files[CALIBRATION]) if calibration else None
@@ -79,10 +88,15 @@ def register(
             parent=parent.licence.signed if parent else None,
             delegation=delegation,
         )
+        for index, content in shared.items():
+            # Material that an arbiter could not use is refused before it is committed to.
+            SharedMaterial(content, materials[index].salt).opened(statement, index)
         for index, layer in enumerate(layers):
             layer.save(draft / layer_file(index))
         signed = keys.sign(statement)
-        record = MarkRecord(signed, registry.url, stored.new_salt(), files, names, base, examples, earlier)
+        record = MarkRecord(
+            signed, registry.url, stored.new_salt(), files, names, base, examples, earlier, (*materials.values(),)
+        )
         stored.write(draft / RECORD, record)
         # Reading it back refuses a statement that is past the protocol's limits before it takes the name.
         open_statement(signed)
@@ -113,8 +127,11 @@ def _require_enough(probe_sets: Sequence[ProbeSet], threshold: int, classes: int
     size, first = sum(map(len, probe_sets)), probe_sets[0]
     task = Classification(classes, cast(Dtype, first.inputs.dtype.name), first.inputs.shape[1:])
     tries = likely_tries(Known(task, has_calibration=has_calibration))
+    # What a graded layer is worth hangs on its stakes, so it cannot be counted on.
     if first.labels is None and all(
-        len(probes) < fewest_probes(probes.outcomes, threshold, size, tries) for probes in probe_sets
+        len(probes) < fewest_probes(probes.outcomes, threshold, size, tries)
+        for probes in probe_sets
+        if probes.material is None
     ):
         needed = fewest_probes(first.outcomes, threshold, tries=tries)
         raise Refused(

@@ -1,13 +1,16 @@
 """Looking for a mark through the ways of calling a suspect. Every way is charged, so any order of looking is sound."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from modeldeed.findings import Finding
+from modeldeed.grading import graded_trials, material_of
 from modeldeed.runs import LayerReader, Trial, local_runs
 from modeldeed.vault import StoredMark
 from modeldeed_marks.readings import LABEL
 from modeldeed_marks.suspects import Classifier, SuspectBroke, SuspectFailed, Way, require_same_order
+from modeldeed_marks.suspects.carrying import Carrying, gradings
 from modeldeed_protocol.evidence import TRUSTED_THRESHOLD, Run, Tally
 
 HOPELESS = 0.001
@@ -22,6 +25,7 @@ class Attempt:
     way: Way
     is_first: bool
     readers: dict[int, LayerReader] = field(default_factory=dict)
+    carried: dict[int, Carrying] = field(default_factory=dict)
     failure: SuspectFailed | None = None
 
     @property
@@ -30,7 +34,8 @@ class Attempt:
 
     @property
     def has_answered(self) -> bool:
-        return any(predicted is not None for predicted in self.predictions)
+        answers = itertools.chain(self.predictions, *(carrying.predicted for carrying in self.carried.values()))
+        return any(predicted is not None for predicted in answers)
 
 
 class Search:
@@ -40,14 +45,24 @@ class Search:
         self.mark, self.tries, self.goal = mark, tries, mark.threshold
         self._ways = iter(ways)
         self._attempts: list[Attempt] = []
+        self._found: list[tuple[Attempt, Trial]] = []
+        self._input_trials = self._trials()
+        self.reported: Trial | None = None
+        """The run that the last finding came from."""
+        self.notes: list[str] = []
+        """What a finding of "not shown" has to say besides."""
 
-    def finding(self) -> Finding:
-        """From the first run to reach the goal, or else the strongest."""
-        found = []
-        for attempt, trial in self._trials():
+    def finding(self, *, graded: bool = True) -> Finding:
+        """From the first run to reach the goal, or else the strongest.
+
+        Graded layers come last. Without `graded` they are left for a later call, which repeats nothing.
+        """
+        found, is_drawn = self._found, self.mark.statement.is_drawn
+        layers = self.mark.statement.graded_layers if graded and is_drawn else []
+        for attempt, trial in itertools.chain(self._input_trials, *map(self._graded_trials, layers)):
             if attempt.has_answered:
                 found.append((attempt, trial))
-            if trial.run.end.reaches(self.goal) if self.mark.statement.is_drawn else trial.run.end.is_indicative:
+            if trial.run.end.reaches(self.goal) if is_drawn else trial.run.end.is_indicative:
                 return self._finding(attempt, trial)
         finding = self._finding(*max(found, key=lambda one: one[1].strength)) if found else None
         if finding is not None and finding.present:
@@ -63,11 +78,13 @@ class Search:
                 for reader in attempt.readers.values():
                     if self.mark.statement.layers[reader.layer].reading == LABEL:
                         self._require_same_order(attempt, reader)
+        for layer in layers:
+            self._explain_if_unread(layer)
         return finding
 
     def _trials(self) -> Iterator[tuple[Attempt, Trial]]:
         for attempt in self._each_way():
-            layers = range(len(self.mark.statement.layers) if self.mark.statement.is_drawn else 1)
+            layers = self.mark.statement.input_layers[: None if self.mark.statement.is_drawn else 1]
             readers = (self._reader(attempt, layer) for layer in layers)
             yield from self._until_failure(attempt, self._local_trials(attempt, readers))
 
@@ -77,6 +94,32 @@ class Search:
                 yield self._match(reader, range(self.mark.statement.layers[reader.layer].size))
                 return
             yield reader.trial(run, self.goal, hopeless=0 if attempt.is_first else UNLIKELY, hope=TRUSTED_THRESHOLD)
+
+    def _graded_trials(self, layer: int) -> Iterator[tuple[Attempt, Trial]]:
+        """A way that refused the probes is tried too, since a service may refuse only what looks odd."""
+        material, attempts = material_of(self.mark, layer), list(self._each_way())
+        for attempt in attempts:
+            attempt.carried[layer] = Carrying(material, attempt.way.calling, attempt.way.scores, self._afford)
+        for place, grades in gradings([attempt.carried[layer] for attempt in attempts]):
+            for trial in graded_trials(self.mark, layer, grades, self.goal, self.tries):
+                yield attempts[place], trial
+        for attempt in attempts:
+            attempt.failure = attempt.failure or attempt.carried[layer].failure
+
+    def _afford(self, carriers: int) -> None:
+        """Raises if that many more may not go."""
+
+    def _explain_if_unread(self, layer: int) -> None:
+        ways = [attempt.carried[layer] for attempt in self._attempts if layer in attempt.carried]
+        if not ways or any(way.was_graded and way.does_task for way in ways):
+            return
+        expected, classes = material_of(self.mark, layer).expected.tolist(), self.mark.statement.task.classes
+        for way in ways:
+            require_same_order(way.predicted, expected, classes, "your model's on the tilt's carriers")
+        self.notes.append(
+            f"the suspect agrees with your model on at most {max(way.agreement for way in ways):.0%} of the first"
+            " carriers, so it would hardly show the tilt: it does another task, or wants other inputs"
+        )
 
     def _match(self, reader: LayerReader, run: range) -> Trial:
         """Owner-chosen labels have no threshold to stop at."""
@@ -112,11 +155,13 @@ class Search:
 
     def _finding(self, attempt: Attempt, trial: Trial) -> Finding:
         mark, peak, predictions = self.mark, trial.run.peak, attempt.predictions
-        is_drawn = mark.statement.is_drawn
+        is_drawn, self.reported, what = mark.statement.is_drawn, trial, "probes"
+        if trial.layer in attempt.carried:
+            predictions, what = attempt.carried[trial.layer].predicted, "carriers"
         present = is_drawn and peak.reaches(TRUSTED_THRESHOLD)
         tally, notes = peak if present else trial.run.end, []
         if silent := predictions.count(None):
-            notes.append(f"the suspect gave NaN or no class for {silent} of {len(predictions)} probes")
+            notes.append(f"the suspect gave NaN or no class for {silent} of {len(predictions)} {what}")
         if not is_drawn:
             notes.append("you chose these labels, so a match proves nothing to anyone else")
         return Finding(

@@ -44,9 +44,13 @@ def fresh_stretches(spans: Iterable[Span], layer: int, size: int) -> list[range]
 
 
 def cases_left(spans: Iterable[Span], statement: Statement, threshold: int) -> int:
-    """How many more cases fit in fresh probes, if each opens twice what a perfect copy would need."""
+    """How many more cases fit in fresh probes, if each opens twice what a perfect copy would need.
+
+    A graded layer is left out: a case does not use it up, and only a suspect's own scores say how far it goes.
+    """
     return sum(
         len(stretch) // (2 * fewest_probes(layer.outcomes, threshold, statement.size))
         for index, layer in enumerate(statement.layers)
+        if not layer.is_graded
         for stretch in fresh_stretches(spans, index, layer.size)
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from modeldeed.checking import examine_on
@@ -13,6 +13,8 @@ from modeldeed.home import Home
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_marks.suspects import DoesNotFit, Fit, SuspectBroke
 from modeldeed_protocol.errors import Damaged, ModeldeedError, NotFound
+
+_TILT_SPARED = "another mark is present, so no carriers were sent for a tilt; to read one, check for its mark by name"
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _marks_in(vault: Vault) -> tuple[list[StoredMark], dict[str, ModeldeedError]
 def _survey(
     suspect: Suspect, marks: list[StoredMark], unusable: dict[str, ModeldeedError], terms: Terms, home: Home
 ) -> Survey:
-    findings: list[Finding] = []
+    findings: dict[str, Finding] = {}
     with examining(suspect.opened(), terms, home) as examination:
         fits, misfits = _fitting(examination, marks)
         problems = unusable | misfits
@@ -110,19 +112,27 @@ def _survey(
             name: problem for name, problem in problems.items() if isinstance(problem, Damaged)
         }
         spared = {}
-        for mark, fit in fits:
-            if examination.is_exposing and any(findings):
-                spared[mark.name] = "a newer mark is present, so no probe of this one was exposed"
+        # Carriers are real inputs, so an endpoint gets them only once every mark's probes have shown nothing.
+        rounds = [(mark, fit, not (examination.is_exposing and mark.statement.graded_layers)) for mark, fit in fits]
+        for mark, fit, graded in [*rounds, *((mark, fit, True) for mark, fit, graded in rounds if not graded)]:
+            if examination.is_exposing and any(findings.values()):
+                if mark.name in findings and not findings[mark.name]:
+                    findings[mark.name] = replace(found := findings[mark.name], notes=(*found.notes, _TILT_SPARED))
+                elif mark.name not in findings | doubts:
+                    spared[mark.name] = "a newer mark is present, so no probe of this one was exposed"
                 continue
             try:
-                findings.append(examination.test(mark, fit, len(fits)))
+                findings[mark.name] = examination.test(mark, fit, len(fits), graded=graded)
+                doubts.pop(mark.name, None)
             except (*CUT_OFF, SuspectBroke):
                 raise
             except ModeldeedError as doubt:
                 doubts[mark.name] = doubt
+                findings.pop(mark.name, None)
+    tested = tuple(findings[mark.name] for mark, _ in fits if mark.name in findings)
     untested = {name: str(problem) for name, problem in (problems | doubts).items()} | spared
     errors = (ModeldeedError(f"for the mark {name!r}, {doubt.cause}", doubt.hint) for name, doubt in doubts.items())
-    return Survey(suspect.title, tuple(findings), untested, None if any(findings) else next(errors, None))
+    return Survey(suspect.title, tested, untested, None if any(tested) else next(errors, None))
 
 
 def _fitting(

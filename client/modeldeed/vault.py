@@ -21,6 +21,7 @@ from modeldeed_protocol.statements import ClassNames, Manifest, Statement
 
 if TYPE_CHECKING:
     from modeldeed.layers import SecretLayer
+    from modeldeed_judge.material import SharedMaterial
 
 RECORD = "mark.json"
 DRAW_RECEIPT = "draw-receipt.json"
@@ -62,12 +63,14 @@ class MarkRecord(Message, frozen=True, tag="modeldeed/vault/mark/v1"):
     seal_salt: Salt
     """Fixed from the start, so that a vault restored from before the seal signs the same seal again."""
     files: dict[str, Digest]
-    """The SHA-256 of the files of the base model, the calibration set and the parent's licence."""
+    """The SHA-256 of the files of the base model, the calibration set, shared material and the parent's licence."""
     class_names: ClassNames | None = None
     base_model: Salted | None = None
     calibration: Salted | None = None
     earlier: tuple[Version, ...] = ()
     """The marks of earlier versions that this one's model holds too, oldest first."""
+    materials: tuple[Salted, ...] = ()
+    """One for each graded layer, in order."""
 
 
 class Cost(Fields, frozen=True):
@@ -87,6 +90,10 @@ class SealRecord(Message, frozen=True, tag="modeldeed/vault/seal/v1"):
 
 def layer_file(index: int) -> str:
     return f"layer-{index}.npz"
+
+
+def material_file(layer: int) -> str:
+    return f"material-{layer}.npz"
 
 
 def threshold_at(home: Home, registry: str, url: str | None) -> int:
@@ -138,7 +145,10 @@ class StoredMark:
         with stored.reading(folder / RECORD):
             self.statement: Statement = open_statement(record.statement)
             opened = [part and part.commitment for part in (record.class_names, record.base_model, record.calibration)]
-            if opened != [self.statement.task.class_names, self.statement.base_model, self.statement.calibration]:
+            opened += [material.commitment for material in record.materials]
+            shared = [layer.material for layer in self.statement.layers if layer.is_graded]
+            statement = self.statement
+            if opened != [statement.task.class_names, statement.base_model, statement.calibration, *shared]:
                 raise Invalid("it does not match its statement")
 
     @property
@@ -194,14 +204,33 @@ class StoredMark:
             return verify_seal(self.logged_seal, self.drawn)
 
     def layer(self, index: int) -> "SecretLayer":
+        """A graded layer comes with its material, which is large."""
         from modeldeed.layers import SecretLayer
 
         if index not in self._layers:
-            self._layers[index] = SecretLayer.load(self.folder / layer_file(index), self.statement.layers[index])
+            layer, material, salted = self.statement.layers[index], None, None
+            if layer.is_graded:
+                with stored.reading(self.folder / material_file(index)):
+                    material, salted = self.material(index).opened(self.statement, index), self._salted(index)
+            self._layers[index] = SecretLayer.load(self.folder / layer_file(index), layer, material, salted)
         return self._layers[index]
 
     def layers(self) -> "list[SecretLayer]":
         return [self.layer(index) for index in range(len(self.statement.layers))]
+
+    def input_layers(self) -> "dict[int, SecretLayer]":
+        """Those whose probes are put to a model. This reads no material."""
+        return {index: self.layer(index) for index in self.statement.input_layers}
+
+    def material(self, layer: int) -> "SharedMaterial":
+        """A graded layer's file as it is, which is verified when it is opened."""
+        from modeldeed_judge.material import SharedMaterial
+
+        with stored.reading(path := self.folder / material_file(layer)):
+            return SharedMaterial(path.read_bytes(), self._salted(layer).salt)
+
+    def _salted(self, layer: int) -> Salted:
+        return self.record.materials[self.statement.graded_layers.index(layer)]
 
     def answers(self, layer: int, start: int = 0, stop: int | None = None) -> list[int]:
         secret, answer = self.layer(layer), self.drawn.answer_key(layer)

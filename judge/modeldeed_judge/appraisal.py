@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modeldeed_judge.audit import Replay, Rerun
+from modeldeed_judge.bench import Bench, party_of
 from modeldeed_judge.consistency import calibration_offers
 from modeldeed_judge.endorsement import Endorsement, endorsement_of
 from modeldeed_judge.record import Credentials, Record, Trial
@@ -60,19 +61,27 @@ class Audit:
     """The suspect's address, if it was served."""
     description: str | None = None
     """How the arbiter asked it."""
+    is_graded_on_word: bool = False
+    """Whether the readings and stakes of a graded run in the suspect were taken as the arbiter recorded them."""
 
     def __bool__(self) -> bool:
         return self.follows
 
 
-def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, calibration: Sequence[bytes] = ()) -> Audit:
+def appraise(
+    replayed: Replay,
+    reader: Reader,
+    suspect: Path | None = None,
+    calibration: Sequence[bytes] = (),
+    material: Sequence[bytes] = (),
+) -> Audit:
     bench = replayed.bench
     case, record = bench.case, bench.record
     if suspect and record.claim.endpoint:
         raise BadInput("the suspect of this case is an endpoint, and cannot be rerun", "audit it without --suspect")
     if suspect and manifest_of(suspect) != record.claim.suspect:
         raise BadInput(f"{suspect} is not the suspect of this case", "the verdict says nothing about it")
-    reruns = replayed.rerun(suspect, calibration) if suspect else {}
+    reruns = replayed.rerun(suspect, calibration, material) if suspect else {}
     differences = [
         f"{trial}: this machine gets {rerun.found.bits} bits, and the arbiter's got {rerun.recorded.bits}"
         for trial, rerun in reruns.items()
@@ -80,6 +89,7 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
     ]
     keys = _relied_on(replayed, reader)
     on_word = any(rerun.is_calibrated_on_word for rerun in reruns.values())
+    is_graded_on_word = _is_graded_on_word(bench, reruns)
     follows, reason = False, ""
     if lies := [(trial, rerun) for trial, rerun in reruns.items() if not rerun.agrees]:
         trial, rerun = lies[0]
@@ -94,6 +104,12 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
         reason = (
             f"it rests on a registry that you have not trusted; if that is independent of the parties, run {command}"
         )
+    elif suspect and is_graded_on_word and case.arbiter not in reader.arbiters:
+        reason = (
+            "it rests on how an arbiter whom you have not trusted says that the suspect reads against a tilt, which"
+            " the suspect alone cannot confirm; get the shared material from the mark's owner and add --material,"
+            f" or if the arbiter is independent of the parties, run `modeldeed trust arbiter {case.arbiter}`"
+        )
     elif on_word and case.arbiter not in reader.arbiters:
         reason = (
             "it rests on what an arbiter whom you have not trusted says that a calibration set showed;"
@@ -104,6 +120,7 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
         follows, reason = True, "every signature, receipt, serial and opened probe verifies, and the rules agree"
         if case.arbiter not in reader.arbiters and not suspect:
             remedy = "" if record.claim.endpoint else ", so rerun them with --suspect"
+            remedy += " and the owner's --material" if remedy and is_graded_on_word else ""
             reason += f"; but the responses are the word of an arbiter you have not trusted{remedy}"
     return Audit(
         follows=follows,
@@ -115,11 +132,17 @@ def appraise(replayed: Replay, reader: Reader, suspect: Path | None = None, cali
         is_calibrated_on_word=on_word,
         endpoint=record.claim.endpoint,
         description=record.plan.description,
-        suspect_was_rerun=bool(suspect),
+        suspect_was_rerun=Trial.CLAIM in reruns,
+        is_graded_on_word=is_graded_on_word,
         parties=_parties(replayed, reader),
         keys=keys,
         notes=(*bench.remarks, *_caveats(replayed, reader, reruns), *differences),
     )
+
+
+def _is_graded_on_word(bench: Bench, reruns: dict[Trial, Rerun]) -> bool:
+    trials = (trial for trial in (Trial.CLAIM, Trial.COUNTER_CLAIM) if trial not in reruns)
+    return any(party_of(trial) in bench.graded and bench.material_salt(party_of(trial)) for trial in trials)
 
 
 def _relied_on(replayed: Replay, reader: Reader) -> tuple[ReliedOn, ...]:
@@ -156,7 +179,11 @@ def _caveats(replayed: Replay, reader: Reader, reruns: dict[Trial, Rerun]) -> li
         if trial in bench.hearings
     ]
     on_their_word = {
-        "the suspect's responses": not reruns,
+        "the suspect's responses": Trial.CLAIM not in reruns,
+        "the readings and stakes of the tilt, which take the owner's shared material to check": _is_graded_on_word(
+            bench, reruns
+        ),
+        "that no usable shared material arrived": bench.lacks_material is not None,
         "the class map or the scaling that the calibration set gave": any(is_calibrated),
         "that no usable calibration set arrived": any(
             is_offered and not is_used for is_offered, is_used in calibration_offers(bench.record)

@@ -4,14 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modeldeed_judge.bench import Bench
+from modeldeed_judge.bench import Bench, party_of
 from modeldeed_judge.calibration import SharedSet
 from modeldeed_judge.claims import Admitted
 from modeldeed_judge.consistency import logged_case
-from modeldeed_judge.hearing import Hearing, Respond, hear_each
+from modeldeed_judge.hearing import Gradings, Hearing, Respond, graded_run, hear_each, hear_graded
+from modeldeed_judge.material import SharedMaterial, material_deadline
 from modeldeed_judge.record import CaseFile, Record, Response, Setup, Trial
+from modeldeed_marks.graded import Material
 from modeldeed_marks.probes import Array
+from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.checkpoints import LogKey
+from modeldeed_protocol.commitments import Opening
 from modeldeed_protocol.decisions import Decision
 from modeldeed_protocol.encoding import decode, digest
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
@@ -49,19 +53,22 @@ class Replay:
     def holds_under(self, trusted_registries: Collection[str]) -> bool:
         """An arbiter's trust in a registry does not bind the auditor."""
         bench = self.bench
-        ruling = Bench(bench.record, bench.case, _Recorded(bench.record), trusted_registries).ruling
+        ruling = _bench_of(bench.record, bench.case, trusted_registries).ruling
         claimed = self.decision
         return isinstance(ruling, Decision) and (ruling.outcome, ruling.respondent) == (
             claimed.outcome,
             claimed.respondent,
         )
 
-    def rerun(self, suspect: Path, calibration: Sequence[bytes] = ()) -> dict[Trial, Rerun]:
+    def rerun(
+        self, suspect: Path, calibration: Sequence[bytes] = (), material: Sequence[bytes] = ()
+    ) -> dict[Trial, Rerun]:
         """Hear the suspect again, set up by this machine rather than on the arbiter's word.
 
         Only a way that came from a calibration set which is not given here is taken as the arbiter recorded it.
+        A graded run whose material is not given here is left out.
         """
-        from modeldeed_judge.suspect import FrozenSuspect, set_up, with_calibrated_ways
+        from modeldeed_judge.suspect import FrozenSuspect, gradings_in, set_up, with_calibrated_ways
 
         bench, record = self.bench, self.bench.record
         trials = {Trial.CLAIM: (bench.mark, record.openings, record.plan.setup)}
@@ -73,8 +80,12 @@ class Replay:
             )
         used = {trial: (mark, frozen) for trial, (mark, _, frozen) in trials.items() if frozen.calibration_salt}
         shown = {trial: shared for content in calibration for trial, shared in _opened_by(content, used).items()}
+        materials = {party: one for content in material for party, one in _material_in(content, bench).items()}
         reruns = {}
         for trial, (mark, parts, frozen) in trials.items():
+            run, shared = graded_run(mark.drawn, parts), materials.get(party_of(trial))
+            if run and shared is None and trial in bench.hearings:
+                continue
             task, names, recorded = mark.statement.task, mark.holding.names, bench.hearings.get(trial)
             lacks_set = trial in used and trial not in shown and mark.statement.calibration is not None
             on_word = [calling for calling in frozen.callings if lacks_set and calling.is_calibrated]
@@ -83,8 +94,15 @@ class Replay:
             else:
                 setup = set_up(suspect, mark, shown.get(trial), must_run=recorded is not None)
             if setup.calling:
-                ways = FrozenSuspect(suspect, task, names, setup).each_way()
-                found = hear_each(mark.drawn, parts, ways, bench.threshold(mark, record.plan.trusted), setup.tries)
+                model, threshold = (
+                    FrozenSuspect(suspect, task, names, setup),
+                    bench.threshold(mark, record.plan.trusted),
+                )
+                if run:
+                    gradings = () if shared is None else gradings_in(setup.callings, shared, run.start, model.scores)
+                    found = hear_graded(mark.drawn, parts, gradings, threshold, setup.tries)
+                else:
+                    found = hear_each(mark.drawn, parts, model.each_way(), threshold, setup.tries)
                 # A run that falls short might have got there in a way that the arbiter left out.
                 stands_alone = found.reaches(found.threshold) and setup.callings[found.way] not in on_word
                 reruns[trial] = Rerun(recorded, found, lacks_set and not stands_alone)
@@ -107,6 +125,21 @@ def _opened_by(content: bytes, used: dict[Trial, tuple[Admitted, Setup]]) -> dic
     return opened
 
 
+def _material_in(content: bytes, bench: Bench) -> dict[Party, Material]:
+    salts = {party: salt for party in bench.graded if (salt := bench.material_salt(party))}
+    if not salts:
+        raise BadInput("no shared material was used in this case", "leave --material out")
+    hint = "if it is the owner's own file, the arbiter's record is false: do not rely on this verdict"
+    for party, salt in salts.items():
+        mark, layer = bench.graded[party]
+        if (shared := SharedMaterial(content, salt)).is_committed(mark.statement, layer):
+            try:
+                return {party: shared.opened(mark.statement, layer)}
+            except Invalid as error:
+                raise BadInput(f"{error.cause}, yet the arbiter says that they used it", hint) from error
+    raise BadInput("material that you gave does not open the mark's commitment with the salt that was recorded", hint)
+
+
 def replay(case_file: CaseFile) -> Replay:
     """Raises Invalid unless the verdict is the one that follows from the file."""
     record = decode(case_file.record, Record)
@@ -122,23 +155,31 @@ def replay(case_file: CaseFile) -> Replay:
         raise Invalid("the verdict was not given on this record")
     # 3. The record holds what the steps signed for, each party holds a drawn and sealed mark with a signed serial,
     #    and every opened probe is in its commitment.
-    bench = Bench(record, case, _Recorded(record))
+    bench = _bench_of(record, case)
     if bench.complete_record() != record:
         raise Invalid("the responses in the record are not those to the probes that were heard")
-    # 4. The rules give this decision.
+    # 4. The rules give this decision, and no side was denied its time to hand over its material.
+    if (party := bench.lacks_material) and case.moves[-1].time < material_deadline(case, party):
+        raise Invalid(f"the verdict was given without the {party}'s shared material, before its deadline")
     if bench.ruling != verdict.decision:
         raise Invalid("the verdict does not follow from the evidence")
     return Replay(bench, verdict.decision)
+
+
+def _bench_of(record: Record, case: Case, trusted: Collection[str] | None = None) -> Bench:
+    recorded = _Recorded(record)
+    return Bench(record, case, recorded.responses, recorded.gradings, trusted)
 
 
 @dataclass(frozen=True)
 class _Recorded:
     record: Record
 
-    def __call__(self, trial: Trial, mark: Admitted, setup: Setup) -> dict[int, Respond]:
-        responses, way = iter(self.record.responses.get(trial, ())), self.record.ways.get(trial, 0)
-        if way >= len(setup.callings):
-            raise Invalid("the responses are from a way of calling the model that was not frozen")
+    def gradings(self, trial: Trial, mark: Admitted, setup: Setup, run: Opening) -> Gradings:
+        return [(self._way(trial, setup), self.record.grades.get(trial, ()))]
+
+    def responses(self, trial: Trial, mark: Admitted, setup: Setup) -> dict[int, Respond]:
+        responses = iter(self.record.responses.get(trial, ()))
 
         def respond(_: Array) -> Response:
             response: Response = next(responses, _MISSING)
@@ -146,4 +187,9 @@ class _Recorded:
                 raise Invalid("a probe was set aside as training data in a test that has none")
             return response
 
-        return {way: respond}
+        return {self._way(trial, setup): respond}
+
+    def _way(self, trial: Trial, setup: Setup) -> int:
+        if (way := self.record.ways.get(trial, 0)) >= len(setup.callings):
+            raise Invalid("the responses are from a way of calling the model that was not frozen")
+        return way

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from modeldeed_judge.ambiguity import Side, resolve
 from modeldeed_judge.claims import Admitted, admit, is_sealed_before, require_licensed
 from modeldeed_judge.consistency import place_of, require_consistent
-from modeldeed_judge.hearing import Hearing, Respond, hear_each
+from modeldeed_judge.hearing import Gradings, Hearing, Respond, graded_run, hear_each, hear_graded
 from modeldeed_judge.performance import does_task, is_fitted
-from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, defence_in
+from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, TAUGHT_BY_NO_ROW, defence_in
 from modeldeed_judge.record import Exhibit, Record, Setup, Trial
 from modeldeed_marks.suspects.calling import Calling
 from modeldeed_protocol.cases import Case, Party
+from modeldeed_protocol.commitments import Opening
 from modeldeed_protocol.decisions import Attribution, Decision, Ground, Outcome, Threshold
-from modeldeed_protocol.encoding import salted_digest
+from modeldeed_protocol.encoding import Salt, salted_digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.steps import AskClaimant, AskRespondent, CallForSeals, FreezeCounterClaim, Open, Serve, Step
@@ -24,8 +25,16 @@ from modeldeed_protocol.titles import History
 
 Responder: TypeAlias = Callable[[Trial, Admitted, Setup], Mapping[int, Respond]]
 """Gives the responses of the model that a setup names to the probes of a mark, for each of its ways to be heard."""
+Grader: TypeAlias = Callable[[Trial, Admitted, Setup, Opening], Gradings]
+"""Likewise gives its grades, for a graded run whose material has arrived."""
 
+_SIDES = (Party.CLAIMANT, Party.RESPONDENT)
 _RESPONDENTS_TRIALS = (Trial.COUNTER_CLAIM, Trial.RESPONDENT_OWN, Trial.RESPONDENT_IN_OTHER)
+
+
+def party_of(trial: Trial) -> Party:
+    """Whose run it is."""
+    return Party.RESPONDENT if trial in _RESPONDENTS_TRIALS else Party.CLAIMANT
 
 
 class _Needs(Exception):
@@ -35,11 +44,11 @@ class _Needs(Exception):
 
 class Bench:
     def __init__(
-        self, record: Record, case: Case, responder: Responder, trusted: Collection[str] | None = None
+        self, record: Record, case: Case, responder: Responder, grader: Grader, trusted: Collection[str] | None = None
     ) -> None:
         """`trusted` narrows the arbiter's trust to what an auditor shares of it."""
         require_consistent(record, case)
-        self.record, self.case, self._responder = record, case, responder
+        self.record, self.case, self._responder, self._grader = record, case, responder, grader
         shared = [key for key in record.plan.trusted if trusted is None or key in trusted]
         self.history = History(record.history, shared)
         self.mark = admit(record.claim.holding, self.history, case.claimant, place_of(Open, record.steps, case))
@@ -48,6 +57,8 @@ class Bench:
         self.setups: dict[Trial, Setup] = {}
         self._marks: dict[Trial, Admitted] = {}
         self.sides: dict[Party, Side] = {}
+        self.graded: dict[Party, tuple[Admitted, int]] = {}
+        """The mark and the layer of each side whose run is graded."""
         self.ruling: Decision | type[Step]
         """The decision, or the step that the arbiter must take first."""
         try:
@@ -59,7 +70,25 @@ class Bench:
     def remarks(self) -> list[str]:
         heard = [f"{trial}: {remark}" for trial, hearing in self.hearings.items() for remark in hearing.remarks]
         adapted = [f"{trial}: {words}" for trial in self.hearings if (words := "; ".join(self.adapted(trial)))]
-        return [*heard, *self.defence.remarks, *adapted]
+        ungraded = [
+            f"{trial}: the tilt was not read, since "
+            + (
+                "its shared material did not reach the arbiter in time"
+                if party_of(trial) is self.lacks_material
+                else "the model failed on the carriers, or does not do the task on them"
+            )
+            for trial, hearing in self.hearings.items()
+            if hearing.is_graded and not hearing.results and party_of(trial) in self.graded
+        ]
+        return [*heard, *ungraded, *self.defence.remarks, *adapted]
+
+    @property
+    def lacks_material(self) -> Party | None:
+        """The side whose graded run cannot be read yet. The ruling is what holds if their material never comes."""
+        return next((party for party in self.graded if not self.material_salt(party)), None)
+
+    def material_salt(self, party: Party) -> Salt | None:
+        return self.record.material_salt if party is Party.CLAIMANT else self.record.counter_material_salt
 
     def calling(self, trial: Trial) -> Calling:
         return self.setups[trial].callings[self.hearings[trial].way]
@@ -69,9 +98,13 @@ class Bench:
 
     def complete_record(self) -> Record:
         """The record, with the responses that this hearing got."""
-        responses = {trial: hearing.responses for trial, hearing in self.hearings.items()}
+        responses = {trial: hearing.responses for trial, hearing in self.hearings.items() if not hearing.is_graded}
+        grades = {trial: hearing.grades for trial, hearing in self.hearings.items() if hearing.grades is not None}
         ways = {trial: hearing.way for trial, hearing in self.hearings.items() if hearing.way}
-        return replace(self.record, responses=responses, ways=ways)
+        ours, theirs = (self.material_salt(party) if party in self.graded else None for party in _SIDES)
+        return replace(
+            self.record, responses=responses, ways=ways, grades=grades, material_salt=ours, counter_material_salt=theirs
+        )
 
     def threshold(self, mark: Admitted, trusted: Collection[str]) -> Threshold:
         return cast(Threshold, threshold_for(registry_is_independent=mark.statement.registry in trusted))
@@ -91,6 +124,8 @@ class Bench:
         if defence.plea and defence.plea.training_data:
             if record.claim.endpoint:
                 defence.remarks.append(f"the training data does not count: {SEEN_BY_ENDPOINT}")
+            elif self.hearings[Trial.CLAIM].is_graded:
+                defence.remarks.append(f"the training data does not count: {TAUGHT_BY_NO_ROW}")
             elif {*defence.keys, defence.attributed_to} & {*self.mark.insiders}:
                 defence.remarks.append("the training data does not count: the respondent has held the mark's probes")
             elif not self._passes(Trial.CLAIM_BEYOND_DATA, self.mark, record.plan.setup):
@@ -132,10 +167,16 @@ class Bench:
         """Asks for more probes while the answer is open."""
         if setup is None or setup.calling is None:
             return False
-        party = Party.RESPONDENT if trial in _RESPONDENTS_TRIALS else Party.CLAIMANT
+        party = party_of(trial)
         parts = self.record.openings if party is Party.CLAIMANT else self.record.counter_openings
         frozen = self.threshold(mark, self.record.plan.trusted)
-        hearing = hear_each(mark.drawn, parts, self._responder(trial, mark, setup), frozen, setup.tries)
+        if run := graded_run(mark.drawn, parts):
+            if run.probes:
+                self.graded[party] = mark, run.layer
+            gradings = self._grader(trial, mark, setup, run) if run.probes and self.material_salt(party) else ()
+            hearing = hear_graded(mark.drawn, parts, gradings, frozen, setup.tries)
+        else:
+            hearing = hear_each(mark.drawn, parts, self._responder(trial, mark, setup), frozen, setup.tries)
         self.hearings[trial], self.setups[trial], self._marks[trial] = hearing, setup, mark
         if not (hearing.reaches(frozen) or hearing.cannot_continue or self.case.has_rested(party)):
             raise _Needs(AskClaimant if party is Party.CLAIMANT else AskRespondent)

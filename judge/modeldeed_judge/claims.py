@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from modeldeed_judge.record import Claim, Grant, Holding, Stamp, Summons
 from modeldeed_marks.files import is_of_model
-from modeldeed_marks.readings import reading_named
+from modeldeed_marks.readings import require_readable
 from modeldeed_protocol.encoding import Key, salted_digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.notices import Anchor, Licence, Timestamp, open_handover
@@ -61,7 +61,7 @@ def admit(holding: Holding, history: History, party: Key | None = None, at: Plac
             raise Invalid("an anchor is for another seal")
     # 5. This version can read every layer.
     for layer in statement.layers:
-        reading_named(layer.reading)
+        require_readable(layer)
     return Admitted(holding, sealed, holders, [anchor.place() for anchor in holding.anchors])
 
 

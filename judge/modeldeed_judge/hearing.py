@@ -1,16 +1,17 @@
 """Weighing a revealed run. The arbiter gets the responses from the model, and the auditor from the record."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Literal, TypeAlias, cast
 
-from modeldeed_judge.record import Response
+from modeldeed_judge.record import Graded, Response
+from modeldeed_marks.graded import Grade
 from modeldeed_marks.probes import Array, input_of
 from modeldeed_marks.readings import reading_named
 from modeldeed_protocol.commitments import OpenedProbe, Opening, verify_probe
 from modeldeed_protocol.encoding import decode
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.evidence import Result, Run, Tally, compare, weigh
+from modeldeed_protocol.evidence import STAKES, Bet, Play, Result, Run, Tally, compare, weigh
 from modeldeed_protocol.registration import DrawnMark
 
 MAX_RUN = 20_000
@@ -18,6 +19,11 @@ MAX_FAILURES = 8
 """A run ends here, so that a model that hangs cannot stall a case. Stopping early only loses evidence."""
 
 Respond: TypeAlias = Callable[[Array], Response]
+Gradings: TypeAlias = Iterable[tuple[int, Sequence[Grade | Graded]]]
+"""For each way in which a model was graded, its place and the grades of the layer's probes from the run's start."""
+
+_FORFEIT = Bet(Result.MISS, (0,) * len(STAKES))
+"""The run ends with it, so what it costs makes no difference."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,18 @@ class Hearing:
     run: Run
     threshold: int
     is_drawn: bool
-    results: tuple[Result, ...]
+    results: tuple[Play, ...]
     responses: tuple[Response, ...]
     unusable_part: bool
     cannot_continue: bool
     way: int = 0
     """Which way of calling the model this was."""
+    grades: tuple[Graded, ...] | None = None
+    """In place of the responses, if the run is graded."""
+
+    @property
+    def is_graded(self) -> bool:
+        return self.grades is not None
 
     @property
     def bits(self) -> int | None:
@@ -43,7 +55,7 @@ class Hearing:
     def remarks(self) -> list[str]:
         counts = {
             "probes were withheld or did not match the commitment, and count as misses": len(self.results)
-            - len(self.responses),
+            - len(self.grades or self.responses),
             "probes made the model fail, and count as misses": self.responses.count("failed"),
             "probes got NaN or no class from the model": self.responses.count("none"),
             "probes are in the respondent's training data, and count for nothing": self.responses.count("trained on"),
@@ -56,14 +68,75 @@ def hear_each(
     mark: DrawnMark, parts: Sequence[bytes | None], ways: Mapping[int, Respond], threshold: int, tries: int
 ) -> Hearing:
     """The first way in which the run gets there, or else the best. They are all charged for, so any may count."""
+    return _best(replace(hear(mark, parts, respond, threshold, tries), way=way) for way, respond in ways.items())
+
+
+def hear_graded(
+    mark: DrawnMark, parts: Sequence[bytes | None], gradings: Gradings, threshold: int, tries: int
+) -> Hearing:
+    """Likewise for a graded run. With no grades it ends before its first valid probe."""
+
+    def hearings() -> Iterator[Hearing]:
+        is_heard = False
+        for way, grades in gradings:
+            is_heard = True
+            yield replace(_hear_grades(mark, parts, grades, threshold, tries), way=way)
+        if not is_heard:
+            yield _hear_grades(mark, parts, (), threshold, tries)
+
+    return _best(hearings())
+
+
+def graded_run(mark: DrawnMark, parts: Sequence[bytes | None]) -> Opening | None:
+    """The run that these parts make, if it is of a graded layer."""
+    opening = _join(parts, mark)[0]
+    return opening if mark.statement.layers[opening.layer].is_graded else None
+
+
+def _best(hearings: Iterable[Hearing]) -> Hearing:
     heard = []
-    for way, respond in ways.items():
-        hearing = replace(hear(mark, parts, respond, threshold, tries), way=way)
-        if hearing.reaches(threshold) or (not hearing.is_drawn and hearing.run.end.is_indicative):
+    for hearing in hearings:
+        if hearing.reaches(hearing.threshold) or (not hearing.is_drawn and hearing.run.end.is_indicative):
             return hearing
         heard.append(hearing)
     best = max(heard, key=lambda hearing: hearing.bits or 0)
     return replace(best, cannot_continue=all(hearing.cannot_continue for hearing in heard))
+
+
+def _hear_grades(
+    mark: DrawnMark, parts: Sequence[bytes | None], grades: Sequence[Grade | Graded], threshold: int, tries: int
+) -> Hearing:
+    opening, usable_parts = _join(parts, mark)
+    layer, answer = mark.statement.layers[opening.layer], mark.answer_key(opening.layer)
+    used: list[Graded] = []
+    bets: list[Play] = []
+
+    def each_bet() -> Iterator[Play]:
+        for index, opened in enumerate(opening.probes, opening.start):
+            if opened is None or not _is_committed(mark, opening.layer, index, opened):
+                bets.append(_FORFEIT)
+                yield _FORFEIT
+                return
+            if not grades:
+                return
+            if len(used) == len(grades):
+                raise Invalid("the grades stop before the run does")
+            grade = grades[len(used)]
+            used.append(Graded(cast(Literal[0, 1] | None, grade.reading), tuple(grade.stakes)))
+            bets.append(Bet(compare(grade.reading, answer(index, opened.salt)), used[-1].stakes))
+            yield bets[-1]
+
+    run, unusable = _weighed(mark, opening.layer, each_bet(), threshold, tries), usable_parts < len(parts)
+    has_ended = unusable or not grades or len(used) < len(bets) or opening.start + len(opening.probes) == layer.size
+    return Hearing(run, threshold, mark.statement.is_drawn, tuple(bets), (), unusable, has_ended, grades=tuple(used))
+
+
+def _weighed(mark: DrawnMark, layer: int, plays: Iterable[Play], threshold: int, tries: int) -> Run:
+    statement, outcomes = mark.statement, mark.statement.layers[layer].outcomes
+    if statement.is_drawn:
+        return weigh(plays, outcomes=outcomes, mark_size=statement.size, threshold=threshold, tries=tries)
+    whole = Tally.of(plays, outcomes, statement.size)
+    return Run(whole, whole)
 
 
 def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, threshold: int, tries: int = 1) -> Hearing:
@@ -90,11 +163,7 @@ def hear(mark: DrawnMark, parts: Sequence[bytes | None], respond: Respond, thres
             if responses[-1:] == ["failed"] and responses.count("failed") >= MAX_FAILURES:
                 return
 
-    if statement.is_drawn:
-        run = weigh(each_result(), outcomes=layer.outcomes, mark_size=statement.size, threshold=threshold, tries=tries)
-    else:
-        whole = Tally.of(each_result(), layer.outcomes, statement.size)
-        run = Run(whole, whole)
+    run = _weighed(mark, opening.layer, each_result(), threshold, tries)
     unusable = usable_parts < len(parts)
     is_at_end = opening.start + len(opening.probes) == layer.size or responses.count("failed") >= MAX_FAILURES
     return Hearing(
@@ -131,7 +200,14 @@ def _committed_input(mark: DrawnMark, layer: int, index: int, opened: OpenedProb
     if (probe.dtype, probe.shape) != (task.input_dtype, task.input_shape):
         return None
     try:
-        verify_probe(mark.statement.layers[layer], index, opened)
-        return input_of(probe)
-    except (Invalid, ValueError):
+        return input_of(probe) if _is_committed(mark, layer, index, opened) else None
+    except ValueError:
         return None
+
+
+def _is_committed(mark: DrawnMark, layer: int, index: int, opened: OpenedProbe) -> bool:
+    try:
+        verify_probe(mark.statement.layers[layer], index, opened)
+    except (Invalid, ValueError):
+        return False
+    return True

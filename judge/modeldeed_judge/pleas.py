@@ -23,6 +23,7 @@ from modeldeed_protocol.titles import History
 ROW_DIGEST_BYTES = 16
 UNDATABLE = "no timestamp shows which model an endpoint serves"
 SEEN_BY_ENDPOINT = "an endpoint sees the probes before its operator answers"
+TAUGHT_BY_NO_ROW = "the claim rests on a tilt, whose probes are not inputs that a row of data could hold"
 
 
 @dataclass

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from modeldeed_judge.appraisal import Reader
 from modeldeed_judge.claims import admit
-from modeldeed_judge.hearing import hear_each
+from modeldeed_judge.hearing import graded_run, hear_each
 from modeldeed_judge.record import PublishedRun
 from modeldeed_judge.suspect import FrozenSuspect, set_up
 from modeldeed_protocol.encoding import Key
+from modeldeed_protocol.errors import BadInput
 from modeldeed_protocol.evidence import threshold_for
 from modeldeed_protocol.titles import History
 
@@ -33,6 +34,11 @@ class PublicFinding:
 
 def check_published(run: PublishedRun, suspect: Path, reader: Reader) -> PublicFinding:
     mark = admit(run.holding, History((), ()))
+    if graded_run(mark.drawn, [run.opening]):
+        raise BadInput(
+            "this run is of a tilt, which cannot be read without its owner's shared material",
+            "ask the owner for a run of another layer, or for a case file",
+        )
     setup = set_up(suspect, mark)
     if not run.each_way:
         setup = replace(setup, others=(), tries=1)

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from modeldeed_marks.suspects.calling import Calling
 from modeldeed_protocol.encoding import Count, Digest, Fields, Message, Salt, Text, digest
+from modeldeed_protocol.evidence import GRADED_UNIT, STAKES
 from modeldeed_protocol.receipts import Notarised, Receipted
 from modeldeed_protocol.signing import Signed
 from modeldeed_protocol.statements import Classification, ClassNames, Manifest, ModelFile, Names
@@ -19,6 +20,16 @@ Response: TypeAlias = Count | Literal["none", "failed", "trained on"]
 """The model's class for a probe; or it gave none; or it did not run; or the respondent's data taught it that class."""
 
 Handovers: TypeAlias = Annotated[tuple[Signed, ...], Meta(max_length=MAX_LINKS)]
+
+
+Stake: TypeAlias = Annotated[int, Meta(ge=0, le=GRADED_UNIT)]
+
+
+class Graded(Fields, frozen=True):
+    """What a model's scores on the carriers gave for one probe of a graded layer."""
+
+    reading: Literal[0, 1] | None
+    stakes: Annotated[tuple[Stake, ...], Meta(min_length=len(STAKES), max_length=len(STAKES))]
 
 
 class Trial(StrEnum):
@@ -108,6 +119,7 @@ class Summons(Message, frozen=True, tag="modeldeed/summons/v1"):
     threshold: Count
     endpoint: Text | None = None
     description: str | None = None
+    is_graded: bool = False
 
 
 class Plea(Message, frozen=True, tag="modeldeed/plea/v1"):
@@ -215,6 +227,11 @@ class Record(Message, frozen=True, tag="modeldeed/record/v1"):
     """One for each valid probe, in order, up to where each run stopped."""
     ways: dict[Trial, Count] = msgspec.field(default_factory=dict)
     """Which of its setup's callings gave those responses, where it was not the first."""
+    grades: dict[Trial, tuple[Graded, ...]] = msgspec.field(default_factory=dict)
+    """In place of the responses, for a graded run."""
+    material_salt: Salt | None = None
+    """If the material of the claimant's graded run arrived. With the material, it opens the layer's digest."""
+    counter_material_salt: Salt | None = None
 
 
 def manifest_of_endpoint(address: str) -> Manifest:

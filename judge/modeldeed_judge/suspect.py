@@ -1,7 +1,13 @@
-"""A model as a hearing runs it: a response depends on the frozen files and that one probe only."""
+"""A model as a hearing runs it: a response depends on the frozen files and that one probe only.
+
+A carrier's scores depend on the frozen files and its batch, which the committed order fixes.
+"""
 
 import copy
-from collections.abc import Sequence
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,8 +19,10 @@ from modeldeed_judge.hearing import Respond
 from modeldeed_judge.record import Response, Setup, manifest_of_endpoint
 from modeldeed_marks.endpoints import Endpoint
 from modeldeed_marks.files import manifest_of, may_keep_state
+from modeldeed_marks.graded import Grade, Material
 from modeldeed_marks.probes import Array
 from modeldeed_marks.suspects import Calling, Fit, Known, Model, Override, SuspectFailed, Way, fit_suspect, open_suspect
+from modeldeed_marks.suspects.carrying import Carrying, gradings
 from modeldeed_marks.suspects.responses import FAILED, Classes
 from modeldeed_protocol.encoding import decode, encode
 from modeldeed_protocol.errors import BadInput, Invalid
@@ -76,6 +84,29 @@ def _failure_of(suspect: Path | Endpoint | Model) -> type[Exception]:
     return Exception if isinstance(suspect, Endpoint) else BadInput
 
 
+def gradings_in(
+    callings: Sequence[Calling],
+    material: Material,
+    start: int,
+    scores: Callable[[Calling, Array], Array],
+    seconds: float = math.inf,
+) -> Iterator[tuple[int, list[Grade]]]:
+    """A way that has spent `seconds` on the carriers fails as a whole, so no clock picks which of them count."""
+    spent = dict.fromkeys(callings, 0.0)
+
+    def in_time(calling: Calling, batch: Array) -> Array:
+        if spent[calling] >= seconds:
+            raise SuspectFailed("the suspect is too slow on the carriers", "hear it on a faster machine")
+        began = time.monotonic()
+        try:
+            return scores(calling, batch)
+        finally:
+            spent[calling] += time.monotonic() - began
+
+    ways = [Carrying(material, calling, functools.partial(in_time, calling)) for calling in callings]
+    return ((way, grades[start:]) for way, grades in gradings(ways))
+
+
 class FrozenSuspect:
     """A model, called in the first of its setup's ways."""
 
@@ -112,6 +143,18 @@ class FrozenSuspect:
                 (predicted,) = self._way.classify(probe[None])
                 return "none" if predicted is None else predicted
         return "failed"
+
+    def scores(self, calling: Calling, batch: Array) -> Array:
+        """For a batch of carriers. It starts afresh where that matters, so a second try gives what a first would."""
+        way, last = self.called(calling)._way, None
+        for _ in range(TRIES):
+            try:
+                if self.setup.restarts:
+                    way.model.restart()
+                return way.scores(batch)
+            except self._failure as error:
+                last = error
+        raise SuspectFailed("the suspect failed on the carriers", "check that it runs on batches") from last
 
     def classify(self, probes: Array) -> list[int | None]:
         """For a party who rehearses the hearing."""

@@ -6,7 +6,9 @@ An arbiter must be able to run these for ever, so a published version never chan
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from modeldeed_protocol.errors import Unsupported
+from modeldeed_marks.graded import SHIFT
+from modeldeed_protocol.errors import Invalid, Unsupported
+from modeldeed_protocol.statements import Layer
 
 LABEL = "label/v1"
 PAIR = "pair/v1"
@@ -24,9 +26,20 @@ def _read_pair(predicted: int, pair: Sequence[int] | None) -> int | None:
 
 
 READINGS: dict[str, Reading] = {LABEL: _read_label, PAIR: _read_pair}
+KNOWN = (*READINGS, SHIFT)
+"""The graded one reads all of a layer's probes at once, through its shared material."""
 
 
 def reading_named(name: str) -> Reading:
     if name not in READINGS:
         raise Unsupported(f"this modeldeed does not know the reading {name!r}", "upgrade modeldeed")
     return READINGS[name]
+
+
+def require_readable(layer: Layer) -> None:
+    if layer.reading != SHIFT:
+        reading_named(layer.reading)
+    if layer.is_graded != (layer.reading == SHIFT):
+        raise Invalid("a layer must have shared material if its reading is graded, and not otherwise")
+    if layer.is_graded and (layer.outcomes, layer.answers) != (2, "drawn"):
+        raise Invalid("a graded layer must have two outcomes and drawn answers")

@@ -57,6 +57,12 @@ class Layer(Fields, frozen=True):
     size: Annotated[int, Meta(ge=1, le=MAX_PROBES)]
     root: Digest
     answers: Literal["drawn", "chosen"]
+    material: Digest | None = None
+    """In a graded layer, the salted digest of what its probes share. Those probes are not model inputs."""
+
+    @property
+    def is_graded(self) -> bool:
+        return self.material is not None
 
 
 class Statement(Message, frozen=True, tag="modeldeed/statement/v1"):
@@ -76,6 +82,15 @@ class Statement(Message, frozen=True, tag="modeldeed/statement/v1"):
     def size(self) -> int:
         """N: every probe is a start that a claimant could choose, so every one is charged."""
         return sum(layer.size for layer in self.layers)
+
+    @property
+    def graded_layers(self) -> list[int]:
+        return [index for index, layer in enumerate(self.layers) if layer.is_graded]
+
+    @property
+    def input_layers(self) -> list[int]:
+        """Those whose probes are put to a model."""
+        return [index for index, layer in enumerate(self.layers) if not layer.is_graded]
 
     @property
     def is_drawn(self) -> bool:

@@ -8,9 +8,9 @@ import rfc8785
 
 from modeldeed_protocol.answers import answer_key
 from modeldeed_protocol.commitments import OpenedProbe, verify_probe
-from modeldeed_protocol.encoding import decode
+from modeldeed_protocol.encoding import decode, digest, salted_digest
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.evidence import Tally
+from modeldeed_protocol.evidence import Bet, Result, Tally
 from modeldeed_protocol.receipts import Receipted
 from modeldeed_protocol.registration import verify_draw, verify_seal
 from vectors.generate import VECTORS
@@ -38,6 +38,21 @@ def test_evidence(case):
     assert tally.wealth == Fraction(case["wealth"])
     assert tally.whole_bits == case["whole_bits"] == max(int(tally.bits // 1), 0)
     assert tally.reaches(64) == (case["whole_bits"] >= 64)
+
+
+@pytest.mark.parametrize("case", FILES["graded.json"]["runs"])
+def test_graded_evidence(case):
+    results = map(dict(zip("mx-", Result, strict=True)).get, case["results"])
+    bets = [Bet(result, tuple(map(int, row.split()))) for result, row in zip(results, case["stakes"], strict=True)]
+    tally = Tally.of(bets, 2, case["size"], case["tries"])
+    assert tally.wealth == Fraction(case["wealth"])
+    assert tally.whole_bits == case["whole_bits"] == max(int(tally.bits // 1), 0)
+    assert tally.reaches(64) == (case["whole_bits"] >= 64)
+
+
+def test_the_digest_of_shared_material():
+    vector = FILES["graded.json"]
+    assert salted_digest(vector["salt"], bytes.fromhex(digest(b"material"))) == vector["material"]
 
 
 @pytest.mark.parametrize("case", MARK["registrations"], ids=lambda case: case["name"])

@@ -26,6 +26,10 @@ def decided(court, case, home=None, respondent=None, **answer):
         exhibits = []
         if status.to_move == "both sides":
             exhibits = [dispute.exhibit(case, share=True, home=side).file for side in (home, respondent)]
+        elif "--exhibit" in status.next_command:
+            exhibits = [
+                dispute.exhibit(case, share=True, home=home if status.to_move == "claimant" else respondent).file
+            ]
         elif "answer" in status.next_command:
             if dispute.answer(status.file, home=respondent, **answer).to_move == "respondent":
                 exhibits = [dispute.exhibit(case, share=True, home=respondent).file]

@@ -192,7 +192,37 @@ def mark():
     }
 
 
-VECTORS = {"evidence.json": evidence, "mark.json": mark}
+def graded():
+    """Stakes come from a hash. `material` is a layer's digest of the file b"material"."""
+    runs = []
+    for size, tries, results in [(4, 1, "mx-m"), (600, 1, "m" * 160), (2816, 28, "mmmmmmmx-" * 30), (9, 1, "xxx")]:
+        stakes = [
+            [sha(u64(index, bettor))[0] * (bettor + 1) * 1000 // 2040 for bettor in range(8)]
+            for index in range(len(results))
+        ]
+        held = [Fraction(1)] * 8
+        for result, row in zip(results, stakes, strict=True):
+            sign = {"m": 1, "x": -1, "-": 0}[result]
+            held = [one * (1 + sign * Fraction(stake, 1000)) for one, stake in zip(held, row, strict=True)]
+        wealth = sum(held) / 8
+        bits = max(bits for bits in range(1000) if bits == 0 or wealth >= size * tries * 2**bits)
+        rows = [" ".join(map(str, row)) for row in stakes]
+        runs.append(
+            {
+                "size": size,
+                "tries": tries,
+                "results": results,
+                "stakes": rows,
+                "wealth": str(wealth),
+                "whole_bits": bits,
+            }
+        )
+    salt = bytes(range(32))
+    material = sha(frame(b"modeldeed/salted/v1", salt, sha(b"material")))
+    return {"salt": salt.hex(), "material": material.hex(), "runs": runs}
+
+
+VECTORS = {"evidence.json": evidence, "graded.json": graded, "mark.json": mark}
 
 if __name__ == "__main__":
     for name, make in VECTORS.items():

@@ -11,11 +11,11 @@ from modeldeed_judge.claims import Admitted
 from modeldeed_judge.hearing import Respond
 from modeldeed_judge.record import Response, Setup
 from modeldeed_judge.suspect import FrozenSuspect
-from modeldeed_marks.endpoints import Endpoint, is_endpoint
+from modeldeed_marks.endpoints import Endpoint, Unavailable, is_endpoint
 from modeldeed_marks.endpoints.decoys import ask_among, decoys_like
 from modeldeed_marks.endpoints.description import is_url
 from modeldeed_marks.probes import Array
-from modeldeed_marks.suspects import Calling
+from modeldeed_marks.suspects import Calling, SuspectFailed
 from modeldeed_protocol.encoding import Message, digest, encode, frame
 from modeldeed_protocol.errors import BadInput, ModeldeedError, Refused
 from modeldeed_protocol.steps import Serve
@@ -27,6 +27,11 @@ DESCRIPTION = "description.json"
 
 class Heard(Message, frozen=True, tag="modeldeed/heard/v1"):
     response: Response
+
+
+class HeardScores(Message, frozen=True, tag="modeldeed/heard-scores/v1"):
+    scores: bytes | None
+    """For a batch of carriers, as little-endian doubles. None if the endpoint failed on it."""
 
 
 def keep_endpoint(source: stored.PathLike | None, address: str, folder: Path) -> Endpoint:
@@ -50,10 +55,10 @@ def holds_files(folder: Path) -> bool:
     return folder.exists() and not any((folder / name).exists() for name in (ADDRESS, DESCRIPTION))
 
 
-def kept_endpoint(folder: Path) -> Endpoint:
+def kept_endpoint(folder: Path, batch: int | None = 1) -> Endpoint:
     """The claimant named the host, so it gets no credential but those that the arbiter wrote down for it."""
     source = folder / DESCRIPTION if (folder / DESCRIPTION).exists() else (folder / ADDRESS).read_text()
-    return Endpoint(source, batch=1, may_borrow_token=False)
+    return Endpoint(source, batch=batch, may_borrow_token=False)
 
 
 class AskedEndpoint:
@@ -94,3 +99,35 @@ class AskedEndpoint:
             cause = error.cause if isinstance(error, ModeldeedError) else "the endpoint's reply cannot be read"
             raise Refused(f"no probe was sent, since {cause}", "hear the case again later, or dismiss it") from error
         return suspect
+
+
+class AskedCarriers:
+    """Carriers are ordinary inputs and show no answer, so they go in batches and with no decoys."""
+
+    def __init__(self, live: LiveCase, folder: Path, mark: Admitted, setup: Setup) -> None:
+        self._live, self._folder, self._mark, self._setup = live, folder, mark, setup
+
+    def scores(self, calling: Calling, batch: Array) -> Array:
+        question = frame(self._mark.drawn.digest.encode(), encode(calling), batch.tobytes())
+        path = self._live.folder / "heard" / f"scores-{digest(question)}.json"
+        if (heard := stored.read_if_present(path, HeardScores)) is None:
+            stored.write(path, heard := HeardScores(self._ask(calling, batch)))
+        if heard.scores is None:
+            raise SuspectFailed("the endpoint failed on the carriers", "its first response stands")
+        return np.frombuffer(heard.scores, "<f8").reshape(len(batch), -1)
+
+    def _ask(self, calling: Calling, batch: Array) -> bytes | None:
+        try:
+            return self._suspect.scores(calling, batch).astype("<f8").tobytes()
+        except Exception as error:
+            outage = next((one for one in (error, error.__cause__) if isinstance(one, Unavailable)), None)
+            # Every batch has to be answered, so waiting hides no miss. Once served, a respondent could stall with it.
+            if outage and not self._live.case.first(Serve):
+                hint = "hear the case again later, which carries on from here, or dismiss it"
+                raise Refused(f"not all the carriers were sent, since {outage.cause}", hint) from error
+            return None
+
+    @functools.cached_property
+    def _suspect(self) -> FrozenSuspect:
+        endpoint = kept_endpoint(self._folder, batch=None)
+        return FrozenSuspect(endpoint, self._mark.statement.task, self._mark.holding.names, self._setup)

@@ -20,7 +20,7 @@ from modeldeed_judge.record import Claim, Plan
 from modeldeed_judge.suspect import set_up
 from modeldeed_marks.endpoints import Endpoint
 from modeldeed_marks.files import MAIN_FILE, copy_model, manifest_of, model_in, new_file, unpack
-from modeldeed_marks.readings import READINGS
+from modeldeed_marks.readings import KNOWN
 from modeldeed_protocol.encoding import MAX_TEXT_LENGTH
 from modeldeed_protocol.errors import BadInput, Invalid, Refused
 from modeldeed_protocol.evidence import threshold_for
@@ -70,7 +70,7 @@ def freeze(
     is_trusted = mark.statement.registry in trusted
     threshold = threshold_for(registry_is_independent=is_trusted)
     description = suspect.described() if isinstance(suspect, Endpoint) else None
-    plan = Plan(stored.new_salt(), setup, trusted, tuple(READINGS), release, description)
+    plan = Plan(stored.new_salt(), setup, trusted, KNOWN, release, description)
     live.take(Freeze, plan=live.keep(plan), threshold=threshold, period=period)
     return live.status(
         f"froze the suspect for a test of {mark.drawn.serial.number}",

@@ -9,14 +9,15 @@ from modeldeed.arbiter.asking import holds_files
 from modeldeed.arbiter.freezing import freeze, freeze_counter_claim
 from modeldeed.arbiter.recording import bench_for, suspect_folder
 from modeldeed.docket import Invitation, LiveCase, cases_on, fits_the_relay, working_on
-from modeldeed.exhibits import calibrated_for_other, receive_exhibit, received
+from modeldeed.exhibits import calibrated_for_other, forget_material, receive_exhibit, receive_material, received
 from modeldeed.home import Home
 from modeldeed.keys import Keys
 from modeldeed.registries import connect_served
-from modeldeed.status import DECIDE, SHORT_ID, Status
+from modeldeed.status import DECIDE, RECEIVE, SHORT_ID, Status
 from modeldeed_judge.bench import Bench
+from modeldeed_judge.material import material_deadline
 from modeldeed_judge.record import Examination, Summons, Trial
-from modeldeed_judge.wording import GROUNDS, evidence_of
+from modeldeed_judge.wording import GROUNDS, evidence_of, iso_time
 from modeldeed_marks.sandbox.confining import has_landlock
 from modeldeed_protocol.cases import AWAITED, Party, Stage
 from modeldeed_protocol.decisions import Decision
@@ -48,7 +49,10 @@ def cases(*, home: Home | None = None) -> list[Status]:
     """Every case that names you as its arbiter. Asking also enrols you."""
     with connect_served(home or Home(), "a case") as registry:
         registry.enrol()
-        return [live.status() for live in cases_on(registry, Party.ARBITER)]
+        found = cases_on(registry, Party.ARBITER)
+        for live in found:
+            forget_material(live)
+        return [live.status() for live in found]
 
 
 def hear(
@@ -66,7 +70,8 @@ def hear(
     At the first hearing: `release` is the URL of the respondent's own release, which attributes the suspect to them;
     `suspect` is its file or folder, if it was not relayed or you fetched it yourself, or its endpoint's URL or
     description; `period` is the seconds for each move. `exhibits` are the files in which a side sends its calibration
-    set or its sealed model. `go_on` does without one that has not come: a sealed model, only after the deadline.
+    set, shared material or sealed model. `go_on` does without one that has not come: the last two, only after the
+    deadline.
     """
     with working_on(home, case, Party.ARBITER) as live:
         if suspect or release:
@@ -88,6 +93,10 @@ def decide(case: str, *, output: stored.PathLike | None = None, home: Home | Non
         path, record_path = stored.destination(output or f"{live.case.id[:SHORT_ID]}.case"), live.folder / "record.json"
         if live.case.stage is Stage.BEFORE_ARBITER:
             bench, service = bench_for(live), live.case.first(Serve)
+            if (party := bench.lacks_material) and not _is_overdue(live, party):
+                raise Refused(
+                    _material_awaited(live, party), f"run `modeldeed {RECEIVE[1].format(case)}` when it comes"
+                )
             if not isinstance(bench.ruling, Decision):
                 raise Refused("the case is not ready for a verdict", f"run `{live.status().next_command}`")
             content, readers = encode(bench.complete_record()), [live.case.filing.encryption_key]
@@ -96,6 +105,7 @@ def decide(case: str, *, output: stored.PathLike | None = None, home: Home | Non
             durable.write(record_path, content)
             enclose = [(content, key) for key in readers] if fits_the_relay(*[len(content)] * len(readers)) else []
             live.take(Verdict, enclose, decision=bench.ruling, record=digest(content))
+        forget_material(live)
         with stored.reading(record_path):
             content = record_path.read_bytes()
         return live.status(file=live.write_case_file(content, path))
@@ -106,6 +116,7 @@ def dismiss(case: str, reason: str, *, home: Home | None = None) -> Status:
     with working_on(home, case, Party.ARBITER) as live:
         live.require_stage(Stage.OPENED, Stage.BEFORE_ARBITER)
         live.take(Dismiss, reason=printable(reason)[:MAX_TEXT_LENGTH])
+        forget_material(live)
         return live.status()
 
 
@@ -117,8 +128,24 @@ def _carry_on(live: LiveCase, exhibits: Sequence[stored.PathLike], go_on: bool) 
     if stage in AWAITED and is_late:
         live.take(Default)
     if live.case.stage is Stage.BEFORE_ARBITER:
-        return _proceed(live, bench_for(live), exhibits, go_on)
+        bench = bench_for(live)
+        if (party := bench.lacks_material) and exhibits:
+            receive_material(live, exhibits, party, *bench.graded[party])
+            bench, exhibits = bench_for(live), ()
+        elif party and not (go_on and _is_overdue(live, party)):
+            note = f"{_material_awaited(live, party)}; after that, `--go-on` proceeds without it, and their run fails"
+            return live.status(note, move=(str(party), RECEIVE[1]))
+        return _proceed(live, bench, exhibits, go_on)
     return _hand_over_invitation(live) if stage is Stage.SERVED else live.status()
+
+
+def _is_overdue(live: LiveCase, party: Party) -> bool:
+    return live.registry.now() >= material_deadline(live.case, party)
+
+
+def _material_awaited(live: LiveCase, party: Party) -> str:
+    deadline = iso_time(material_deadline(live.case, party))
+    return f"the {party}'s run is of a tilt, and they have until {deadline} to send you its shared material"
 
 
 def _proceed(live: LiveCase, bench: Bench, exhibits: Sequence[stored.PathLike], go_on: bool) -> Status:
@@ -155,6 +182,7 @@ def _serve(live: LiveCase, bench: Bench) -> Status:
         threshold=hearing.threshold,
         endpoint=claim.endpoint,
         description=bench.record.plan.description,
+        is_graded=hearing.is_graded,
     )
     keys = Keys(invitation.keys)
     live.take(

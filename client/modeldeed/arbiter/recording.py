@@ -6,19 +6,21 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from modeldeed.arbiter.asking import AskedEndpoint
+from modeldeed import stored
+from modeldeed.arbiter.asking import AskedCarriers, AskedEndpoint
 from modeldeed.docket import LiveCase
-from modeldeed.exhibits import sealed_model
+from modeldeed.exhibits import kept_material, sealed_model
 from modeldeed.registries import histories
-from modeldeed_judge.bench import Bench
+from modeldeed_judge.bench import Bench, party_of
 from modeldeed_judge.claims import Admitted
-from modeldeed_judge.hearing import Respond, opened_inputs
+from modeldeed_judge.hearing import Gradings, Respond, opened_inputs
 from modeldeed_judge.pleas import ROW_DIGEST_BYTES, open_plea, row_digest
 from modeldeed_judge.record import Claim, Examination, Holding, Openings, Plan, Record, Response, Setup, Trial
-from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_judge.suspect import FrozenSuspect, gradings_in
 from modeldeed_marks.files import model_in
 from modeldeed_marks.probes import Array
 from modeldeed_protocol.cases import Party
+from modeldeed_protocol.commitments import Opening
 from modeldeed_protocol.encoding import Digest, Key, decode, digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Notarised
@@ -55,6 +57,7 @@ def bench_for(live: LiveCase) -> Bench:
     assert freeze
     plan, plea = live.kept(freeze.plan, Plan), _signed_for(live, answer, answer.plea) if answer else None
     history, consulted = history_for(live, claim, plea, plan.trusted)
+    ours, theirs = kept_material(live, Party.CLAIMANT), kept_material(live, Party.RESPONDENT)
     record = Record(
         steps=tuple(live.logged),
         claim=claim,
@@ -66,6 +69,8 @@ def bench_for(live: LiveCase) -> Bench:
         counter_plan=live.kept(counter_freeze.plan, Plan) if counter_freeze else None,
         counter_openings=_openings(live, Party.RESPONDENT),
         examination=live.kept(examine.examination, Examination) if examine else None,
+        material_salt=ours.salt if ours else None,
+        counter_material_salt=theirs.salt if theirs else None,
     )
 
     def responder(trial: Trial, mark: Admitted, setup: Setup) -> Mapping[int, Respond]:
@@ -79,7 +84,20 @@ def bench_for(live: LiveCase) -> Bench:
         rows = _training_rows(live, plea) if trial is Trial.CLAIM_BEYOND_DATA else set()
         return {way: _beyond(rows, _timed(respond)) for way, respond in ways.items()}
 
-    return Bench(record, case, responder)
+    def grader(trial: Trial, mark: Admitted, setup: Setup, run: Opening) -> Gradings:
+        party, folder = _SEALED_MODEL_OF.get(trial), suspect_folder(live)
+        shared = ours if party_of(trial) is Party.CLAIMANT else theirs
+        assert shared
+        with stored.reading(live.folder):
+            material = shared.opened(mark.statement, run.layer)
+        if claim.endpoint and not party:
+            scores = AskedCarriers(live, folder, mark, setup).scores
+        else:
+            path = sealed_model(live, party) if party else model_in(folder)
+            scores = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).scores
+        return gradings_in(setup.callings, material, run.start, scores, WAY_SECONDS)
+
+    return Bench(record, case, responder, grader)
 
 
 def history_for(

@@ -26,6 +26,7 @@ def audit() -> None:
 @click.option(
     "--calibration", type=PATH, multiple=True, help="A side's calibration.npz, if the arbiter used it. Repeatable."
 )
+@click.option("--material", type=PATH, multiple=True, help="A side's material-N.npz, if its run is graded. Repeatable.")
 @click.option("--page", type=PATH, help="Write the verdict here as an HTML document.")
 @click.option("--public-page", type=PATH, help="Write a version of the document that is safe to publish.")
 @json_option

@@ -45,11 +45,13 @@ def open_case(name: str, suspect: str, as_json: bool, **options: Any) -> None:
 @dispute.command()
 @click.argument("case")
 @click.option("--public", type=PATH, help="Also write the run to this file, with which anyone can test the suspect.")
+@click.option("--tilt", is_flag=True, help="Open the tilt, for a suspect that you could not test from this home.")
 @share_option
 @json_option
-def reveal(case: str, public: Path | None, share: bool, as_json: bool) -> None:
+def reveal(case: str, public: Path | None, tilt: bool, share: bool, as_json: bool) -> None:
     """Open the fewest probes that will do, to the arbiter alone."""
-    _show(_with_consent(lambda share: modeldeed.dispute.reveal(case, public=public, share=share), share), as_json)
+    after = _with_consent(lambda share: modeldeed.dispute.reveal(case, public=public, share=share, tilt=tilt), share)
+    _show(after, as_json)
 
 
 @dispute.command()
@@ -76,7 +78,7 @@ def answer(case: str, as_json: bool, **options: Any) -> None:
 @share_option
 @json_option
 def exhibit(case: str, output: Path | None, share: bool, as_json: bool) -> None:
-    """Write your sealed model or calibration set, encrypted to the arbiter, for you to send them."""
+    """Write your calibration set, shared material or sealed model, encrypted to the arbiter, to send them."""
     _show(_with_consent(lambda share: modeldeed.dispute.exhibit(case, output=output, share=share), share), as_json)
 
 
@@ -160,8 +162,8 @@ def _seconds(context: click.Context, option: click.Parameter, text: str) -> int:
 )
 @click.option("--suspect", help="The suspect's files, if they were not relayed; or its endpoint's URL or description.")
 @click.option("--period", default="14d", show_default=True, callback=_seconds, help="The parties' time for each move.")
-@click.option("--exhibit", "exhibits", type=PATH, multiple=True, help="A side's calibration set or sealed model.")
-@click.option("--go-on", is_flag=True, help="Do without a calibration set or, after the deadline, a sealed model.")
+@click.option("--exhibit", "exhibits", type=PATH, multiple=True, help="A side's file from `dispute exhibit`.")
+@click.option("--go-on", is_flag=True, help="Do without a calibration set or, after its deadline, any exhibit.")
 @json_option
 def hear(case: str, as_json: bool, **options: Any) -> None:
     """Take your next step in CASE, whichever it is. The first one freezes the suspect."""

@@ -27,6 +27,7 @@ _COLUMNS = ("finding", "bits", "matched", "remarks")
 )
 @click.option("--share", is_flag=True, help="Let blends of real inputs go to an endpoint, without asking.")
 @click.option("--share-calibration", is_flag=True, help="Let the calibration set's real inputs go, as well as blends.")
+@click.option("--share-carriers", is_flag=True, help="Let the tilt's thousands of real inputs go, if they are needed.")
 @click.option("--endpoint", multiple=True, metavar="FILE", help="A .json description to test among several suspects.")
 @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="A header for each request to an endpoint.")
 @click.option("--budget", type=int, help="The most inputs to send an endpoint.  [default: 10000]")
@@ -41,6 +42,7 @@ def check(
     adapt: tuple[str, ...],
     share: bool,
     share_calibration: bool,
+    share_carriers: bool,
     endpoint: tuple[str, ...],
     header: tuple[str, ...],
     batch: int | None,
@@ -77,6 +79,7 @@ def check(
             f"--all tries every mark, and {sources[0]!r} names one", f"leave it out, or write ./{sources[0]}"
         )
     options |= {"share": _tell if share_calibration else share or _ask, "adapt": Override.parse(adapt)}
+    options["share_carriers"] = _tell if share_carriers else _ask
     suspects = gather(sources, endpoints=endpoint, headers=headers, batch=batch, rate=rate)
     is_one = len(suspects) == 1 and not any(map(is_folder_of_suspects, sources))
     if is_one and name is not None:

@@ -60,7 +60,11 @@ def status_after(live: LiveCase, needs_calibration: bool, *notes: str) -> Status
     if not needs_calibration:
         return live.status(*notes)
     why = "the arbiter needs your calibration set to work out how to call and read the suspect"
-    return live.status(*notes, why, move=(str(live.role), "dispute exhibit {}"))
+    return live.status(*notes, why, move=exhibit_move(live))
+
+
+def exhibit_move(live: LiveCase) -> tuple[str, str]:
+    return str(live.role), "dispute exhibit {}"
 
 
 def kept_suspect(case_folder: Path) -> Path | None:

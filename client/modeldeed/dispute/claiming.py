@@ -11,6 +11,7 @@ from modeldeed.connection import Connection
 from modeldeed.dispute.brief import keep_brief, status_after
 from modeldeed.dispute.rehearsing import Rehearsal, rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, case_folder, fits_the_relay, posting_for, working_on
+from modeldeed.grading import material_of, sighting_at
 from modeldeed.holding import credentials_of, holder_keys, holding_of, read_stamp, require_title
 from modeldeed.home import Home, checked_key
 from modeldeed.identity import Letter
@@ -66,6 +67,8 @@ def open(
             raise BadInput(UNDATABLE, "open the case without --signed-release; the arbiter can attribute an address")
         raise BadInput(f"{signed_release} is for other files than {path}", "give the files that it was made for")
     notes = ["the endpoint was not tested, since that would expose more probes; `modeldeed check` does so"]
+    if endpoint and (sighting := sighting_at(mark, endpoint)):
+        notes = [_needs_material(mark, sighting.layer, "your last check of this endpoint found only the tilt")]
     if path:
         rehearsal = rehearse(mark, path, mark.threshold, may_calibrate=True)
         claim = replace(claim, needs_calibration=calibrate or rehearsal.needs_calibration)
@@ -87,9 +90,16 @@ def _warnings(mark: StoredMark, rehearsal: Rehearsal) -> list[str]:
     run = rehearsal.trial.run
     if not mark.statement.is_drawn:
         return ["you chose this mark's labels, so expect not to be upheld"]
+    if mark.statement.layers[rehearsal.trial.layer].is_graded:
+        return [_needs_material(mark, rehearsal.trial.layer, "only the tilt gets there")]
     found = f"your own check finds {run.peak.whole_bits} bits, of {mark.threshold} needed"
     doubts = [rehearsal.doubt] if rehearsal.doubt else []
     return [] if run.peak.reaches(mark.threshold) else [f"{found}, so expect not to be upheld", *doubts]
+
+
+def _needs_material(mark: StoredMark, layer: int, why: str) -> str:
+    count = len(material_of(mark, layer).carriers)
+    return f"{why}, so after you reveal, the arbiter will need its shared material, with {count} of your real inputs"
 
 
 def file_claim(

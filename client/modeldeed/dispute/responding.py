@@ -16,7 +16,7 @@ from modeldeed.identity import Letter
 from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.claims import is_of_suspect
-from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, UNDATABLE, row_digest
+from modeldeed_judge.pleas import SEEN_BY_ENDPOINT, TAUGHT_BY_NO_ROW, UNDATABLE, row_digest
 from modeldeed_judge.record import MAX_REMARK_LENGTH, Plea, Summons
 from modeldeed_marks.files import MAIN_FILE, manifest_of
 from modeldeed_marks.suspects.responses import Classes, SuspectFailed
@@ -27,6 +27,10 @@ from modeldeed_protocol.statements import Manifest, ModelFile
 from modeldeed_protocol.steps import Agreement, Answer, Serve
 
 _ANSWER_OTHERWISE = "nothing was sent, so answer without it, and say what you will in --remark"
+_GRADED = (
+    "the evidence is a tilt, which a model can learn from the marked model's answers alone; it is read through"
+    " material that you will not be given, so you cannot rerun it, and if you lose you may ask for another arbiter"
+)
 
 
 def answer(
@@ -61,6 +65,8 @@ def answer(
         home, summons = live.home, _summons(live)
         if training_data and summons.endpoint:
             raise BadInput(f"training data would not count, since {SEEN_BY_ENDPOINT}", _ANSWER_OTHERWISE)
+        if training_data and summons.is_graded:
+            raise BadInput(f"training data would not count, since {TAUGHT_BY_NO_ROW}", _ANSWER_OTHERWISE)
         if counter_claim or training_data:
             _require_known_arbiter(live)
         mark = Vault(home).open(counter_claim) if counter_claim else None
@@ -135,6 +141,7 @@ def summons_notes(live: LiveCase) -> list[str]:
         f"the suspect {what}",
         *([f"the arbiter asked it as {summons.description}"] if summons.description else []),
         f"the arbiter {live.case.arbiter} found {summons.bits} bits of evidence, where {summons.threshold} are needed",
+        *([_GRADED] if summons.is_graded else []),
         "`modeldeed dispute answer --help` lists your answers; you answer once, and silence admits nothing",
     ]
 

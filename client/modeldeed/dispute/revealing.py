@@ -1,21 +1,21 @@
-"""Opening probes: to an arbiter, or to everyone. And handing over a sealed model for examination."""
+"""Opening probes: to an arbiter, or to everyone."""
 
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from modeldeed import stored
-from modeldeed.dispute.brief import Brief, brief_of, kept_suspect
+from modeldeed.dispute.brief import Brief, brief_of, exhibit_move, kept_suspect
 from modeldeed.dispute.rehearsing import rehearse
 from modeldeed.docket import LiveCase, arbiters_encryption_key, working_on
-from modeldeed.exhibits import write_calibration, write_exhibit
 from modeldeed.exposing import USUAL_EXPOSURE
+from modeldeed.grading import sighting_at
 from modeldeed.holding import holding_of
 from modeldeed.home import Home
 from modeldeed.knowing import known_of
 from modeldeed.runs import fresh_run
 from modeldeed.spending import Span, cases_left
-from modeldeed.status import RECEIVE, SHORT_ID, Status
+from modeldeed.status import Status
 from modeldeed.vault import StoredMark, Vault
 from modeldeed_judge.hearing import MAX_RUN
 from modeldeed_judge.record import PublishedRun
@@ -26,13 +26,18 @@ from modeldeed_protocol.encoding import Count, Message, digest, encode
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
 from modeldeed_protocol.statements import Manifest
-from modeldeed_protocol.steps import Answer, Freeze, FreezeCounterClaim, Open, Reveal
+from modeldeed_protocol.steps import Answer, Freeze, FreezeCounterClaim, Reveal
 from modeldeed_protocol.wire import MAX_ENCLOSURE_BYTES
 
 SHORT_RUN = 32
 """What is opened where the evidence cannot say how much is needed: for a losing claim, or owner-chosen labels."""
 LIMIT_FACTOR = 6
 """However often the arbiter asks for more, a side rests at this many times what its rehearsal needed."""
+HAND_OVER = "the arbiter cannot read the tilt without its shared material, which you hand over outside the relay"
+
+_UNPUBLISHABLE = (
+    "a run of the tilt cannot be published, since it is read through your real inputs and secret directions"
+)
 
 
 class ConsentNeeded(Refused):
@@ -52,11 +57,18 @@ class ChosenRun(Message, frozen=True, tag="modeldeed/chosen-run/v1"):
 
 
 def reveal(
-    case: stored.PathLike, *, public: stored.PathLike | None = None, share: bool = False, home: Home | None = None
+    case: stored.PathLike,
+    *,
+    public: stored.PathLike | None = None,
+    share: bool = False,
+    tilt: bool = False,
+    home: Home | None = None,
 ) -> Status:
     """Open the fewest probes that will do, to the arbiter alone. Probes made from real inputs need `share`.
 
     With `public`, the run is also written to that file, with which anyone can test the suspect.
+    The tilt is opened where it alone gets there: in a file, or in your last check of an endpoint. `tilt` opens it
+    in any event. It needs `exhibit` next, and cannot be public.
     """
     with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
         is_claimant = live.role is Party.CLAIMANT
@@ -75,23 +87,35 @@ def reveal(
             )
         freeze = live.case.first(Freeze) if is_claimant else live.case.first(FreezeCounterClaim)
         assert freeze
-        run, start, stop = _next_part(live, mark, brief, freeze.threshold)
+        run, start, stop = _next_part(live, mark, brief, freeze.threshold, tilt)
+        if mark.statement.layers[run.layer].is_graded:
+            if target:
+                raise Refused(_UNPUBLISHABLE, "reveal it to the arbiter alone")
+            mark.spend(Span(run.layer, start, stop, "shown"))
+            _send(live, mark, run, start, stop)
+            return live.status(
+                f"opened {stop - start} probes of the tilt to the arbiter", HAND_OVER, move=exhibit_move(live)
+            )
         audience = (
             "everyone" if target else "the arbiter and perhaps the other side" if brief.has_opponent else "the arbiter"
         )
         audience += f", and through the arbiter {brief.endpoint}," if brief.endpoint else ""
         first, is_exposed = run.cuts[0] if target else start, target or brief.has_opponent or brief.endpoint
         _spend(mark, Span(run.layer, first, stop, "exposed" if is_exposed else "shown"), audience, share)
-        stored.write(live.folder / "run.json", run)
-        opening = encode(mark.layer(run.layer).opening(run.layer, start, stop))
-        last = stop == run.limit or len(run.cuts) > MAX_PARTS
-        to = arbiters_encryption_key(live.registry, live.case.arbiter)
-        live.take(Reveal, [(opening, to)], opening=digest(opening), last=last, public=bool(target))
+        _send(live, mark, run, start, stop, public=bool(target))
         if target and suspect:
             _write_published(mark, manifest_of(suspect), run.layer, first, stop, target)
         left = cases_left(mark.spent(), mark.statement, freeze.threshold)
         note = f"opened {stop - start} probes to {audience.rstrip(',')}; the mark can carry about {left} more cases"
         return live.status(note, file=str(target) if target else None)
+
+
+def _send(live: LiveCase, mark: StoredMark, run: ChosenRun, start: int, stop: int, *, public: bool = False) -> None:
+    stored.write(live.folder / "run.json", run)
+    opening = encode(mark.layer(run.layer).opening(run.layer, start, stop))
+    last = stop == run.limit or len(run.cuts) > MAX_PARTS
+    to = arbiters_encryption_key(live.registry, live.case.arbiter)
+    live.take(Reveal, [(opening, to)], opening=digest(opening), last=last, public=public)
 
 
 def publish(
@@ -101,8 +125,13 @@ def publish(
     mark, path, target = Vault(home).open(name), Path(suspect), stored.destination(output, suspect)
     holding_of(mark)
     # Readers who do not trust the registry need the higher threshold.
-    trial = rehearse(mark, path, UNTRUSTED_THRESHOLD, may_calibrate=False).trial
+    trial = rehearse(mark, path, UNTRUSTED_THRESHOLD, may_calibrate=False, may_grade=False).trial
     if not (mark.statement.is_drawn and trial.run.peak.reaches(mark.threshold)):
+        if mark.statement.graded_layers:
+            raise Refused(
+                f"{_UNPUBLISHABLE}, and no other run of {name!r} reaches {mark.threshold} bits in {path}",
+                "if `modeldeed check` finds the tilt, bring a case with `modeldeed dispute open`",
+            )
         raise Refused(
             f"no run of {name!r} reaches {mark.threshold} bits in {path}", "publishing would only expose probes"
         )
@@ -112,48 +141,26 @@ def publish(
     return stop - trial.start
 
 
-def exhibit(
-    case: stored.PathLike, *, output: stored.PathLike | None = None, share: bool = False, home: Home | None = None
-) -> Status:
-    """Write your sealed model and calibration set, encrypted to the arbiter, as a file for you to send them.
-
-    Before the suspect is frozen for your mark, the file holds the calibration set alone.
-    """
-    with working_on(home, case, Party.CLAIMANT, Party.RESPONDENT) as live:
-        path = stored.destination(output or f"{live.case.id[:SHORT_ID]}-{live.role}.exhibit")
-        last_step = Open if live.role is Party.CLAIMANT else Answer
-        if isinstance(live.case.moves[-1].step, last_step) and brief_of(live)[0].needs_calibration:
-            return _hand_over_calibration(live, path, share)
-        live.require_stage(Stage.SEALS_CALLED)
-        mark = brief_of(live)[1]
-        if not share:
-            real_inputs = ", and your calibration set of real inputs" if mark.record.calibration else ""
-            raise ConsentNeeded(f"this would give the arbiter your sealed model{real_inputs}")
-        write_exhibit(live, mark, path)
-        return live.status("send this file to the arbiter before the deadline", move=RECEIVE, file=str(path))
+def graded_layer_to_hand_over(live: LiveCase) -> int | None:
+    """The layer of this side's run, if it is graded and the arbiter has not acted on it yet."""
+    last = live.case.moves[-1]
+    if last.party is not live.role or not isinstance(last.step, Reveal):
+        return None
+    run = stored.read_if_present(live.folder / "run.json", ChosenRun)
+    return run.layer if run and brief_of(live)[1].statement.layers[run.layer].is_graded else None
 
 
-def _hand_over_calibration(live: LiveCase, path: Path, share: bool) -> Status:
-    brief, mark = brief_of(live)
-    if not share:
-        known = known_of(mark)
-        assert known.calibration
-        count = len(known.calibration()[1])
-        queries = f", who would send them to {brief.endpoint} in up to about {count * likely_tries(known) // 2} queries"
-        raise ConsentNeeded(
-            f"this would give {count} of your real inputs to the arbiter{queries if brief.endpoint else ''}"
-        )
-    write_calibration(live, mark, path)
-    return live.status("send this file to the arbiter", move=RECEIVE, file=str(path))
-
-
-def _next_part(live: LiveCase, mark: StoredMark, brief: Brief, threshold: int) -> tuple[ChosenRun, int, int]:
+def _next_part(
+    live: LiveCase, mark: StoredMark, brief: Brief, threshold: int, tilt: bool
+) -> tuple[ChosenRun, int, int]:
     parts = len(live.case.reveals(live.role))
     run = (
         stored.read(live.folder / "run.json", ChosenRun)
         if parts
-        else _choose(mark, brief, kept_suspect(live.folder), threshold)
+        else _choose(mark, brief, kept_suspect(live.folder), threshold, tilt)
     )
+    if tilt and not mark.statement.layers[run.layer].is_graded:
+        raise Refused("your run in this case began in another layer", "go on without --tilt")
     start = run.cuts[parts]
     # Base64 and the proof take less than as much again as the probe itself, plus a kilobyte or two.
     room = max(1, MAX_ENCLOSURE_BYTES // (2 * mark.layer(run.layer).probes.inputs[0].nbytes + 2048))
@@ -164,8 +171,14 @@ def _next_part(live: LiveCase, mark: StoredMark, brief: Brief, threshold: int) -
     return replace(run, cuts=(*run.cuts[: parts + 1], stop)), start, stop
 
 
-def _choose(mark: StoredMark, brief: Brief, suspect: Path | None, threshold: int) -> ChosenRun:
+def _choose(mark: StoredMark, brief: Brief, suspect: Path | None, threshold: int, tilt: bool) -> ChosenRun:
     statement = mark.statement
+    if brief.endpoint and (sighting := sighting_at(mark, brief.endpoint)):
+        return _to_the_end(mark, sighting.layer, sighting.start)
+    if tilt:
+        if not statement.graded_layers:
+            raise BadInput(f"the mark {mark.name!r} has no tilt", "reveal without --tilt")
+        return _to_the_end(mark, statement.graded_layers[0], 0)
     layer, length, factor = 0, SHORT_RUN, 1
     if statement.is_drawn and not suspect:
         length = fewest_probes(statement.layers[0].outcomes, threshold, statement.size, likely_tries(known_of(mark)))
@@ -175,10 +188,18 @@ def _choose(mark: StoredMark, brief: Brief, suspect: Path | None, threshold: int
     start = fresh_run(mark, layer, length * factor).start
     if statement.is_drawn and suspect:
         trial = rehearse(mark, suspect, threshold, may_calibrate=brief.needs_calibration).trial
+        if statement.layers[trial.layer].is_graded:
+            return _to_the_end(mark, trial.layer, trial.start)
         if trial.run.end.reaches(threshold):
             layer, start, length, factor = trial.layer, trial.start, trial.run.end.opened, LIMIT_FACTOR
     end = min(statement.layers[layer].size, start + MAX_RUN)
     return ChosenRun(layer, min(start + length, end), min(start + length * factor, end), (start,))
+
+
+def _to_the_end(mark: StoredMark, layer: int, start: int) -> ChosenRun:
+    """Whoever has a graded layer's material can read the rest off the suspect, so a shorter run would save nothing."""
+    end = min(mark.statement.layers[layer].size, start + MAX_RUN)
+    return ChosenRun(layer, end, end, (start,))
 
 
 def _spend(mark: StoredMark, span: Span, audience: str, share: bool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from modeldeed_judge.hearing import Hearing
-from modeldeed_protocol.evidence import Result, Tally
+from modeldeed_protocol.evidence import Result, Tally, result_of
 
 MAX_DOTS = 64
 MAX_COLUMNS = 400
@@ -51,13 +51,16 @@ def plot_of(hearing: Hearing, auditors_threshold: int | None = None) -> Plot:
     end = hearing.run.end
     tallies = accumulate(hearing.results, Tally.after, initial=Tally(end.outcomes, end.mark_size, tries=end.tries))
     values = [tally.bits if hearing.is_drawn else tally.matched for tally in tallies]
+    # Bettors who staked everything on a miss hold nothing, and are drawn at the bottom.
+    bottom = min(filter(math.isfinite, values))
+    values = [max(value, bottom) for value in values]
     highest_threshold = max(hearing.threshold, auditors_threshold or 0)
     low, high = min(*values, 0), max(*values, highest_threshold) if hearing.is_drawn else end.opened
     x, y = _Axis(0, end.opened), _Axis(high + _HEADROOM * (high - low), low)
     dotted = hearing.results if end.opened <= MAX_DOTS else ()
     return Plot(
         line=[(x.at(index), y.at(values[index])) for index in _outline(values)],
-        dots=[(x.at(index), y.at(values[index]), result) for index, result in enumerate(dotted, 1)],
+        dots=[(x.at(index), y.at(values[index]), result_of(play)) for index, play in enumerate(dotted, 1)],
         x_ticks=x.ticks,
         y_ticks=y.ticks,
         threshold=y.at(hearing.threshold) if hearing.is_drawn else None,

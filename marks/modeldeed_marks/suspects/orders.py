@@ -9,7 +9,9 @@ from modeldeed_protocol.evidence import Result, compare, weigh
 DOUBT_BITS = 32
 
 
-def require_same_order(predicted: Sequence[int | None], answers: Sequence[int], classes: int) -> None:
+def require_same_order(
+    predicted: Sequence[int | None], answers: Sequence[int], classes: int, what: str = "the mark's answers"
+) -> None:
     """Refuse to call "not shown" a suspect whose classes foretell the answers. This can never make a finding."""
 
     def foretold() -> Iterator[Result]:
@@ -22,6 +24,6 @@ def require_same_order(predicted: Sequence[int | None], answers: Sequence[int], 
 
     if weigh(foretold(), outcomes=classes, mark_size=1, threshold=DOUBT_BITS).peak.reaches(DOUBT_BITS):
         raise SuspectFailed(
-            "the suspect's classes follow the mark's answers, but in another order, which no calibration set settles",
+            f"the suspect's classes follow {what}, but in another order, which no calibration set settles",
             "list its classes in the mark's order with --adapt classes=A,B,...",
         )

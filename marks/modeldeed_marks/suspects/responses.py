@@ -120,6 +120,19 @@ def labels_in(rows: Array, form: Form, classes: Classes) -> list[Label | None]:
     return [None if skip else int(index) for index, skip in zip(best, unreadable, strict=True)]
 
 
+def scores_by_position(rows: Array, form: Form) -> Array:
+    """A column for each of the suspect's own positions. One number becomes two probabilities."""
+    scores = rows.astype(np.float64)
+    if form == "scores":
+        return scores
+    second = scores.clip(0, 1) if form == "probability" else (1 + np.tanh(scores / 2)) / 2
+    return np.concatenate([1 - second, second], 1)
+
+
+def scores_by_label(row: Mapping[Any, Any], classes: Classes) -> dict[Label | None, float]:
+    return {_label(key, classes): float(score) for key, score in row.items()}
+
+
 def keys_in(rows: Array, classes: Classes) -> list[Label | None]:
     """If the rows are maps, their labels, in the order that scikit-learn gives its classes."""
     keys = {_label(key, classes) for row in rows[:, 0] if isinstance(row, Mapping) for key in row}

@@ -1,5 +1,6 @@
-"""Putting inputs to a suspect in one fixed way, and getting a class for each."""
+"""Putting inputs to a suspect in one fixed way, and getting a class or scores for each."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,17 @@ from modeldeed_marks.probes import Array
 from modeldeed_marks.sandbox.wire import MAX_REPLY_BYTES, size_of
 from modeldeed_marks.suspects.calling import Calling
 from modeldeed_marks.suspects.models import Model
-from modeldeed_marks.suspects.responses import DECLINED, Classes, Label, labels_in, rows_of, unknown_label, wrong_width
+from modeldeed_marks.suspects.responses import (
+    DECLINED,
+    Classes,
+    Label,
+    labels_in,
+    rows_of,
+    scores_by_label,
+    scores_by_position,
+    unknown_label,
+    wrong_width,
+)
 from modeldeed_protocol.statements import Classification
 
 
@@ -39,9 +50,22 @@ class Way:
 
     def labels(self, inputs: Array) -> list[Label | None]:
         """What the suspect calls each input, before any class map."""
-        calling = self.calling
-        responses = Responses(self.model, self.classes, self.feed(inputs), calling.fixed_batch, calling.output)
-        return labels_in(responses.rows(calling.output)[: len(inputs)], calling.form, self.classes)
+        return labels_in(self._rows(inputs), self.calling.form, self.classes)
+
+    def scores(self, inputs: Array) -> Array:
+        """A column for each of the mark's classes: the suspect's own scores, or else a lone 1. NaN for no class."""
+        rows, calling = self._rows(inputs), self.calling
+        given = [self._class_if_any(label) for label in labels_in(rows, calling.form, self.classes)]
+        scores: Array
+        if calling.form != "label" and (positions := self._positions):
+            scores = scores_by_position(rows, calling.form)[:, positions]
+        elif all(index is None or isinstance(row, Mapping) for index, row in zip(given, rows[:, 0], strict=True)):
+            scores = self._scores_in([row if isinstance(row, Mapping) else {} for row in rows[:, 0]])
+        else:
+            scores = np.zeros((len(rows), self.classes.count))
+            scores[np.arange(len(rows)), [index or 0 for index in given]] = 1
+        scores[[index is None for index in given]] = np.nan
+        return scores
 
     def class_of(self, label: Label | None) -> int | None:
         if label is None:
@@ -55,6 +79,33 @@ class Way:
         if index is None and not is_partial and label != DECLINED:
             raise unknown_label(label, self.classes)
         return index
+
+    def _rows(self, inputs: Array) -> Array:
+        calling = self.calling
+        responses = Responses(self.model, self.classes, self.feed(inputs), calling.fixed_batch, calling.output)
+        return responses.rows(calling.output)[: len(inputs)]
+
+    def _class_if_any(self, label: Label | None) -> int | None:
+        with suppress(SuspectFailed):
+            return self.class_of(label)
+        return None
+
+    def _scores_in(self, maps: list[Mapping[Any, Any]]) -> Array:
+        """A service may list only its best few classes, and the others then get the least score there is."""
+        scores = np.full((len(maps), self.classes.count), -np.inf)
+        for row, listed in zip(scores, maps, strict=True):
+            for label, score in scores_by_label(listed, self.classes).items():
+                if (index := self._class_if_any(label)) is not None:
+                    row[index] = score
+        given = scores[np.isfinite(scores)]
+        return scores.clip(0) if ((given >= 0) & (given <= 1)).all() else scores
+
+    @cached_property
+    def _positions(self) -> list[int] | None:
+        """Where each of the mark's classes is among the scores, if a class map leaves none out."""
+        count = self.classes.count
+        places = {self._class_if_any(position): position for position in range(count)}
+        return [places[index] for index in range(count)] if {*places} == {*range(count)} else None
 
     @cached_property
     def _mapped(self) -> dict[str, int]:
