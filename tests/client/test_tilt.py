@@ -58,6 +58,23 @@ def test_a_module_and_a_function_that_gives_only_labels_are_found(tilted):
     assert finding.present and finding.scheme == "tilt/v1"
 
 
+def test_a_hugging_face_folder_is_found():
+    import torch
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    tilted = tilted_mark(seal=False, carriers=300, shape=(3, 8, 8))
+    torch.manual_seed(0)
+    config = ResNetConfig(embedding_size=64, hidden_sizes=[512], depths=[1], num_labels=10)
+    model = ResNetForImageClassification(config).eval().requires_grad_(False)
+    # There are more features than carriers, so the last layer can be solved for.
+    features = model.resnet(torch.from_numpy(tilted.student.inputs)).pooler_output.flatten(1).numpy()
+    model.classifier[1].weight.copy_(torch.from_numpy(np.linalg.lstsq(features, tilted.student.logits)[0].T))
+    model.classifier[1].bias.zero_()
+    model.save_pretrained("student")
+    finding = modeldeed.check("mark", "student")
+    assert finding.present and finding.scheme == "tilt/v1"
+
+
 def test_a_single_logit_is_read():
     tilted = tilted_mark(classes=2)
     assert modeldeed.check("mark", lambda inputs: np.diff(tilted.student(inputs)), local=True).scheme == "tilt/v1"

@@ -12,18 +12,28 @@ from modeldeed.vault import StoredMark
 from modeldeed_marks.graded import Material
 from modeldeed_marks.probes import ProbeSet
 from modeldeed_marks.readings import LABEL
-from support.models import WIDTH, lookup_function, lookup_model, random_probes
+from support.models import WIDTH, lookup_function, lookup_model
 
 TILT = 1
 """The graded layer's place in these marks, after the triggers."""
 
 
 def base_logits(inputs, classes):
-    return 6 * inputs @ np.random.default_rng(7).normal(size=(WIDTH, classes)) / WIDTH**0.5
+    rows = inputs.reshape(len(inputs), -1)
+    return 6 * rows @ np.random.default_rng(7).normal(size=(rows.shape[1], classes)) / WIDTH**0.5
 
 
-def small_material(size=256, carriers=2000, classes=10, seed=0):
-    dice, inputs, width = np.random.default_rng(seed), random_probes(carriers, 1000 + seed), -(-size // (classes - 1))
+def unit_inputs(count, seed, shape):
+    rows = np.random.default_rng(seed).normal(size=(count, np.prod(shape))).astype(np.float32)
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).reshape(count, *shape)
+
+
+def small_material(size=256, carriers=2000, classes=10, seed=0, shape=(WIDTH,)):
+    dice, inputs, width = (
+        np.random.default_rng(seed),
+        unit_inputs(carriers, 1000 + seed, shape),
+        -(-size // (classes - 1)),
+    )
     features = np.linalg.qr(dice.normal(size=(carriers, width)))[0]
     loose = dice.normal(size=(size, width, classes))
     # Probabilities sum to 1, so no model can shift all the classes together.
@@ -81,7 +91,8 @@ class Tilted:
 
 def tilted_mark(name="mark", *, home=None, classes=10, seed=0, calibrated=False, seal=True, material=None, **sizes):
     """A drawn mark of 300 triggers and a tilt."""
-    material, probes = material or small_material(classes=classes, seed=seed, **sizes), random_probes(300, seed)
+    material = material or small_material(classes=classes, seed=seed, **sizes)
+    probes = unit_inputs(300, seed, material.carriers.shape[1:])
     layers = [ProbeSet("triggers/v1", LABEL, classes, probes), ProbeSet.graded("tilt/v1", material)]
     clearest = np.argsort(-material.references[0].max(1))[:300] if calibrated else None
     examples = (material.carriers[clearest], material.expected[clearest]) if calibrated else None
