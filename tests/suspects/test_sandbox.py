@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import modeldeed
-from modeldeed_judge.suspect import FrozenSuspect
+from modeldeed_judge.suspect import FrozenSuspect, gradings_in
 from modeldeed_marks.sandbox.child import Child, Declined
 from modeldeed_marks.sandbox.confining import has_landlock
 from modeldeed_marks.suspects import SuspectBroke
@@ -21,6 +21,7 @@ from modeldeed_protocol.statements import Classification
 from support.cases import frozen
 from support.commands import refusal, run
 from support.models import WIDTH, node, random_probes, save_graph
+from support.tilts import small_material
 
 TASK = Classification(10, "float32", (WIDTH,))
 WEIGHTS = np.eye(WIDTH, 10, dtype=np.float32)
@@ -101,6 +102,17 @@ def test_in_a_hearing_a_probe_that_hangs_fails_and_the_next_is_answered(monkeypa
     monkeypatch.setenv("MODELDEED_SUSPECT_SECONDS", "0.5")
     suspect, probe = FrozenSuspect(looping(Path("hostile.onnx"), 5), TASK, ()), random_probes(1)[0]
     assert [suspect.respond(one) for one in (probe * 100, probe)] == ["failed", probe[:10].argmax()]
+
+
+def test_in_a_hearing_a_model_that_hangs_on_the_carriers_is_given_up_at_the_first_batch(monkeypatch):
+    monkeypatch.setenv("MODELDEED_SUSPECT_SECONDS", "0.5")
+    suspect, material, sizes = FrozenSuspect(looping(Path("hostile.onnx"), 5), TASK, ()), small_material(), []
+
+    def scores(calling, batch):
+        sizes.append(len(batch))
+        return suspect.scores(calling, batch * 100)
+
+    assert not list(gradings_in(suspect.setup.callings, material, 0, scores)) and sizes == [64]
 
 
 def test_the_runtime_and_the_parser_stay_out_of_the_callers_process(make_mark):
