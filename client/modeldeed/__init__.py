@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from modeldeed.protecting import protect as protect
     from modeldeed.restoring import import_vault as import_vault
     from modeldeed.sealing import seal as seal
+    from modeldeed.stressing import stress as stress
     from modeldeed.surveying import Survey as Survey
     from modeldeed.surveying import check_all as check_all
     from modeldeed.surveying import check_many as check_many
@@ -60,6 +61,7 @@ _DEFINED_IN = {
     "load": "modeldeed.deed",
     "protect": "modeldeed.protecting",
     "seal": "modeldeed.sealing",
+    "stress": "modeldeed.stressing",
     "timestamp": "modeldeed.notarising",
 }
 

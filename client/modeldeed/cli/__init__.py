@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from modeldeed.cli import audits, cases, checks, keys, operators, owner, setup
+from modeldeed.cli import audits, cases, checks, keys, operators, owner, setup, stress
 from modeldeed.cli.output import ERROR
 from modeldeed_protocol.errors import ModeldeedError, printable
 
@@ -18,7 +18,7 @@ def modeldeed() -> None:
     """Prove that a copy of a model is yours, and defeat false claims. Start with `modeldeed demo`."""
 
 
-for module in (setup, owner, checks, cases, audits, keys, operators):
+for module in (setup, owner, checks, stress, cases, audits, keys, operators):
     for command in module.COMMANDS:
         modeldeed.add_command(command)
 

@@ -79,7 +79,7 @@ def _copies(*, labels_only: bool, other: bool) -> tuple[Swept, Swept]:
         return retraining.retrain(scene.thief, times * scene.thief.rate_for(start), start=start)
 
     return (
-        Swept(name, "copy", description, "queries", QUERIES if labels_only else ALL_QUERIES, copy),
+        Swept(name, "copy", description, "queries", QUERIES if labels_only and not other else ALL_QUERIES, copy),
         Swept(f"{name}-tuned", "copy", f"{description}, and then fine-tuned", "both", RATE, tuned),
     )
 
