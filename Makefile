@@ -45,3 +45,4 @@ bench: install
 	$(BIN)/python benchmarks/exposure.py
 	$(BIN)/python benchmarks/marking.py "$(FASHION_MNIST)"
 	$(BIN)/python benchmarks/releases.py "$(FASHION_MNIST)"
+	$(BIN)/python benchmarks/survival.py "$(FASHION_MNIST)"
