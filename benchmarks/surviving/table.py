@@ -22,7 +22,8 @@ KEY = """\
 Each cell is the fewest bits among the steps that count, in the worst run. A step counts if its accuracy is half a
 point above the baseline's. A sweep ends once a counting step is under 64 bits, so such a cell could be lower still;
 Adi's row then ends too.
-<  short of the target      ?  in some run no step counted, which is no pass      n/a  does not apply      -  not run"""
+<  short of the target      ?  in some run an attack failed or had no counting step, which is no pass
+*  in some run an attack did not apply      n/a  it never did      -  not run"""
 
 
 class Run(Struct, frozen=True):
@@ -74,9 +75,10 @@ def _of(runs: list[Run], names: list[str]) -> list[Result]:
 
 
 def _bits(results: list[Result], target: int) -> str:
-    doubt = " ?" if any(result.outcome == "no step counts" for result in results) else ""
+    outcomes = {result.outcome for result in results}
+    doubt = " ?" if outcomes & {"no step counts", "failed"} else ""
     if bits := [result.fewest_bits for result in results if result.fewest_bits is not None]:
-        return f"{int(min(bits))}{' <' if min(bits) < target else ''}{doubt}"
+        return f"{int(min(bits))}{' <' if min(bits) < target else ''}{doubt}{' *' * ('not applicable' in outcomes)}"
     return doubt.strip() or ("n/a" if results else "-")
 
 

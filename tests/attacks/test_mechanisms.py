@@ -13,6 +13,7 @@ from modeldeed_marks.attacks.anatomy import hidden_layers, reinitialised
 from modeldeed_marks.attacks.architectures import as_images, as_inputs
 from modeldeed_marks.attacks.autoencoding import Autoencoder
 from modeldeed_marks.attacks.learning import Effort
+from modeldeed_marks.training import TracedModel
 from modeldeed_marks.training.isolation import clone
 from modeldeed_marks.training.rows import Rows
 
@@ -65,6 +66,21 @@ def test_structured_pruning_silences_the_least_active_half_of_each_layer(scene, 
         gone = pruned.weight.flatten(1).abs().sum(1) == 0
         assert gone.sum() == len(gone) // 2 and not pruned.activity[gone].any()
         assert whole.activity[gone].max() <= whole.activity[~gone].min()
+
+
+def test_a_graph_with_its_batch_size_baked_in_can_be_pruned_and_quantised(scene):
+    class Stiff(nn.Sequential):
+        def forward(self, inputs):
+            return super().forward(inputs).t().reshape(-1).reshape(10, -1).t()
+
+    stress = scene()
+    thief, module = stress.thief, stress.thief.model
+    expected = compressing.prune_units(thief, 0.5)[1].weight, measured(stress, quantising.quantise(thief, 4)).accuracy
+    thief.model = TracedModel(torch.export.export(Stiff(*module).eval(), (thief.inputs[:4],)))
+    assert thief.model.fixed_batch == 4
+    pruned = compressing.prune_units(thief, 0.5).get_parameter("1.weight")
+    assert (pruned.any(1) == expected[0].any(1)).float().mean() > 0.95
+    assert measured(stress, quantising.quantise(thief, 4)).accuracy == pytest.approx(expected[1], abs=0.5)
 
 
 def test_fine_pruning_retrains_and_keeps_the_units_out(scene):

@@ -156,6 +156,13 @@ def test_a_graded_layer_is_read_on_its_carriers_and_exposes_nothing(scene):
     assert stress.marked.present and stress.run(*chosen(["unlearning"])).outcome == "not applicable"
 
 
+def test_an_attack_that_torch_cannot_run_is_reported_and_the_rest_go_on(scene):
+    pruning, rounding = chosen(["pruning", "rounding"])
+    broken = replace(pruning, suspect=lambda *_: torch.ones(2) @ torch.ones(3))
+    report = scene().report([broken, rounding], lambda *_: None)
+    assert report["pruning"].outcome == "failed" and report["rounding"].steps and "1 failed to run" in report.headline
+
+
 def test_attacks_are_picked_by_name_or_kind():
     assert [one.name for one in chosen(["Low_Rank", "detect"])] == ["low-rank", "weight-test", "property-inference"]
     with pytest.raises(BadInput, match="did you mean 'pruning'"):

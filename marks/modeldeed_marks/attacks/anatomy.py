@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from modeldeed_marks.training.isolation import clone, evaluating
 from modeldeed_marks.training.logits import batches
 from modeldeed_marks.training.running import device_of
+from modeldeed_marks.training.traced import TracedModel
 
 DENSE = {"linear", "addmm"}
 CONVOLUTIONS = {"conv1d", "conv2d", "conv3d", "convolution"}
@@ -47,10 +48,18 @@ class Layer:
             parameter[units] = 0
 
 
+def plain_batches(model: nn.Module, inputs: Tensor) -> tuple[Tensor, ...]:
+    """A graph with a batch size baked in runs other sizes under vmap, where its activations cannot be kept."""
+    size = model.fixed_batch if isinstance(model, TracedModel) else None
+    if size is None:
+        return batches(inputs)
+    return torch.split(inputs[torch.arange(size * math.ceil(len(inputs) / size)) % len(inputs)], size)
+
+
 def layers_of(model: nn.Module, inputs: Tensor) -> list[Layer]:
     """In the order in which they first run."""
     with evaluating(model), torch.no_grad(), _Watch(model) as watch:
-        for batch in batches(inputs):
+        for batch in plain_batches(model, inputs):
             model(batch.to(device_of(model)))
     return list(watch.layers.values())
 

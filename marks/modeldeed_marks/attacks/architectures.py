@@ -30,7 +30,7 @@ def as_images(inputs: Tensor, shape: tuple[int, int, int, int]) -> Tensor:
 
 def as_inputs(images: Tensor, shape: tuple[int, int, int, int], like: Tensor) -> Tensor:
     before, height, width, after = shape
-    inputs = images.reshape(-1, before, after, height, width).movedim(2, 4).reshape(like.shape)
+    inputs = images.reshape(-1, before, after, height, width).movedim(2, 4).reshape(like.shape).contiguous()
     return (inputs if like.is_floating_point() else inputs.round().clamp(0, 255)).to(like.dtype)
 
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from modeldeed_marks.attacks.anatomy import CONVOLUTIONS, DENSE
+from modeldeed_marks.attacks.anatomy import CONVOLUTIONS, DENSE, plain_batches
 from modeldeed_marks.attacks.compressing import matrices
 from modeldeed_marks.attacks.thief import Scorer, Thief
 from modeldeed_marks.training.isolation import clone
-from modeldeed_marks.training.logits import batches
+
+CALIBRATION_ROWS = 256
 
 
 def round_weights(model: nn.Module, bits: int) -> nn.Module:
@@ -25,15 +26,22 @@ def round_weights(model: nn.Module, bits: int) -> nn.Module:
 
 def quantise(thief: Thief, bits: int) -> Scorer:
     """As int8 runtimes do: the weights, and each layer's inputs too, within the range that the thief's data gives."""
-    score, ranges = thief.scorer(round_weights(thief.model, bits)), list[tuple[Tensor, Tensor]]()
-    with _Rounding(ranges, None):
-        score(batches(thief.sample)[0])
+    score, passes = thief.scorer(round_weights(thief.model, bits)), list[list[Tensor]]()
+    for batch in plain_batches(thief.model, thief.sample[:CALIBRATION_ROWS]):
+        with _Rounding([], None) as noted:
+            score(batch)
+        passes.append(noted.ranges)
+    ranges = [_range_of(torch.cat(seen)) for seen in zip(*passes, strict=True)]
 
     def quantised(inputs: Tensor) -> Tensor:
         with _Rounding(ranges, bits):
             return score(inputs)
 
     return quantised
+
+
+def _range_of(values: Tensor) -> Tensor:
+    return torch.stack(torch.aminmax(values))
 
 
 def _on_grid(values: Tensor, low: Tensor, high: Tensor, bits: int) -> Tensor:
@@ -48,18 +56,18 @@ def _on_grid(values: Tensor, low: Tensor, high: Tensor, bits: int) -> Tensor:
 class _Rounding(TorchFunctionMode):
     """Without `bits` it notes the range of each layer's inputs in one pass, and with them it rounds to that."""
 
-    def __init__(self, ranges: list[tuple[Tensor, Tensor]], bits: int | None) -> None:
+    def __init__(self, ranges: list[Tensor], bits: int | None) -> None:
         super().__init__()
-        self._ranges, self._bits, self._calls = ranges, bits, 0
+        self.ranges, self._bits, self._calls = ranges, bits, 0
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "").split(".")[0]
         place = int(name == "addmm")
-        if (name in DENSE or name in CONVOLUTIONS) and not torch._C._functorch.is_batchedtensor(args[place]):
+        if name in DENSE or name in CONVOLUTIONS:
             if self._bits is None:
-                self._ranges.append((args[place].min(), args[place].max()))
+                self.ranges.append(_range_of(args[place]))
             else:
-                low, high = self._ranges[self._calls % len(self._ranges)]
+                low, high = self.ranges[self._calls % len(self.ranges)]
                 args = (*args[:place], _on_grid(args[place], low, high, self._bits), *args[place + 1 :])
                 self._calls += 1
         return func(*args, **(kwargs or {}))

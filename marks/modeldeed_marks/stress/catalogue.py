@@ -48,9 +48,9 @@ def _share(words: str, *quick: float, is_cheap: bool = True) -> Dial:
     return Dial(words, quick, idle=0, is_cheap=is_cheap)
 
 
-RATE = Dial("{:g} times the usual rate", (1, 3, 9, 27, 81), (0.1, 0.3, 1, 2, 4, 8, 16, 32, 64, 128), idle=0.1)
+RATE = Dial("the usual rate times {:g}", (1, 3, 9, 27, 81), (0.1, 0.3, 1, 2, 4, 8, 16, 32, 64, 128), idle=0.1)
 NEW_HEAD_RATE = replace(RATE, recovers=True)
-HEAD_RATE = replace(NEW_HEAD_RATE, quick=(1, 10, 100), thorough=(0.3, 1, 3, 10, 30, 100, 300, 1000))
+HEAD_RATE = replace(NEW_HEAD_RATE, quick=(1, 10, 100, 1000), thorough=(0.3, 1, 3, 10, 30, 100, 300, 1000))
 QUERIES = Dial("{:.0%} of the inputs", (1, 0.5, 0.25, 0.12, 0.06), refines=False)
 ALL_QUERIES = replace(QUERIES, quick=(1,), thorough=QUERIES.quick)
 BITS = Dial("{:g} bits", (8, 6, 5, 4, 3, 2, 1), idle=16, whole=True, is_cheap=True)

@@ -12,7 +12,15 @@ MARGIN = 0.5
 """Points by which a thief's model must beat the baseline for the theft to be worth anything."""
 
 Outcome = Literal[
-    "withstood", "removed", "no step counts", "not applicable", "detected", "not detected", "absent", "present"
+    "withstood",
+    "removed",
+    "no step counts",
+    "not applicable",
+    "failed",
+    "detected",
+    "not detected",
+    "absent",
+    "present",
 ]
 Ending = Literal["fell", "ruined", "strongest tried"]
 
@@ -100,7 +108,12 @@ class Report(Struct, frozen=True):
             )
         else:
             headline = "no attack counted, so this shows nothing about survival"
-        return headline + (f"; {void} more had no step that counts" if void and counted else "")
+        remarks = {
+            f"{void} more had no step that counts": void and counted,
+            f"{outcomes.count('failed')} failed to run": "failed" in outcomes,
+            "it is present in a model that should be independent": "present" in outcomes,
+        }
+        return "; ".join([headline, *(remark for remark, applies in remarks.items() if applies)])
 
 
 def summed_up(name: str, kind: str, description: str, steps: Sequence[Step], ended: Ending, marked: Step) -> Result:

@@ -14,7 +14,7 @@ from modeldeed_marks.stress.catalogue import Attack, Detecting, Needs, Swept
 from modeldeed_marks.stress.measuring import Mark
 from modeldeed_marks.stress.results import MARGIN, THRESHOLD, Detection, Outcome, Report, Result, Step, summed_up
 from modeldeed_marks.stress.sweeping import sweep
-from modeldeed_marks.training.isolation import suited_threads
+from modeldeed_marks.training.isolation import gist, suited_threads
 from modeldeed_marks.training.rows import Rows
 
 RUIN = 2.0
@@ -66,6 +66,9 @@ class Stress:
                 return self._detect(attack) if isinstance(attack, Detecting) else self._control(attack)
         except Inapplicable as reason:
             return Result(attack.name, attack.kind, attack.description, "not applicable", str(reason))
+        except RuntimeError as error:
+            # Such as too little memory, or an operation with no gradient. The other attacks' results still stand.
+            return Result(attack.name, attack.kind, attack.description, "failed", gist(error))
 
     @cached_property
     def baseline(self) -> float:
