@@ -25,7 +25,7 @@ ADI_EPOCHS = (2, 6, 18, 54)
 
 def default_mark(subject: training.Subject, dice: np.random.Generator) -> tuple[nn.Module, Mark]:
     """What `protect` does with no options, less the vault and the registry."""
-    mark = _drawn("default", subject, training.make_layers(subject), dice)
+    mark = _drawn("default", subject, training.make_layers(subject, dice=dice), dice)
     options = {"threshold": UNTRUSTED_THRESHOLD, "progress": lambda *_: None}
     return training.embed(subject, list(mark.layers), list(mark.answers), **options).model, mark
 

@@ -55,7 +55,7 @@ class Play:
         if mark_name == "default":
             model, mark = marking.default_mark(self.subject, dice)
             seconds["marking"], cost = time.perf_counter() - start, cost_of(model)
-            against_control = round(cost - cost_of(training.rehearse(self.subject)), 3)
+            against_control = round(cost - cost_of(training.unmarked_control(self.subject, list(mark.layers))), 3)
         else:
             if not (default := self.stored("default")):
                 raise LookupError(f"Adi's triggers are scaled to the default's cost, so run that first for {self.name}")

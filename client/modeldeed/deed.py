@@ -61,6 +61,12 @@ class Deed:
         return self._mark.seal_record.cost if self._mark.is_sealed else None
 
     @property
+    def holds(self) -> dict[str, int]:
+        """For each layer's scheme, the bits that `protect` found it could show in the marked model."""
+        holds = self._mark.seal_record.holds if self._mark.is_sealed else ()
+        return {layer.scheme: bits for layer, bits in zip(self._mark.statement.layers, holds, strict=False)}
+
+    @property
     def parent(self) -> str | None:
         """The name of the previous version's mark."""
         return self._mark.record.earlier[-1].name if self._mark.record.earlier else None
@@ -145,6 +151,7 @@ class Deed:
             "anchored_on": [anchor.registry for anchor in mark.anchors()],
             "cases_left": cases_left(mark.spent(), statement, mark.threshold) if statement.is_drawn else 0,
             "cost": cost and {"points": cost.points, "measure": cost.measure, "inputs": cost.inputs},
+            "holds": self.holds or None,
             **{
                 how: sum(span.stop - span.start for span in mark.spent() if span.how == how)
                 for how in ("shown", "exposed")

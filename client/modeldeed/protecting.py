@@ -93,7 +93,7 @@ def protect(
                 mark = registering.register(
                     name,
                     registry,
-                    training.make_layers(subject, has_parent=bool(line)),
+                    training.make_layers(subject, has_parent=bool(line), progress=progress),
                     classes=subject.classes,
                     class_names=subject.class_names,
                     calibration=subject.calibration,
@@ -167,5 +167,5 @@ def _embed_and_seal(
         _require_marks_in(draft / SEALED_FILES / MAIN_FILE, mark, "the exported model", hint)
         training.save_weights(embedded.model, draft / MARKED_WEIGHTS)
         cost = embedded.cost
-        sealing.keep_seal(mark, draft, Cost(float(cost.points), cost.measure, cost.inputs))
+        sealing.keep_seal(mark, draft, Cost(float(cost.points), cost.measure, cost.inputs), embedded.holds)
     progress("sealing", 1, 1)

@@ -82,13 +82,13 @@ def staged(mark: StoredMark, model: Any) -> Iterator[Path]:
         yield draft
 
 
-def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None) -> None:
+def keep_seal(mark: StoredMark, draft: Path, cost: Cost | None = None, holds: tuple[int, ...] = ()) -> None:
     (keys, delegation), drawn = _sealer(mark), mark.drawn
     manifest, weights = manifest_of(model_in(draft / SEALED_FILES)), draft / MARKED_WEIGHTS
     model = manifest.commitment(mark.record.seal_salt)
     message = Seal(mark.statement.mark, drawn.digest, drawn.draw, keys.sign(drawn.serial), model, delegation)
     weights_digest = describe(weights).sha256 if weights.exists() else None
-    stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), manifest, weights_digest, cost))
+    stored.write(draft / SEAL_RECORD, SealRecord(keys.sign(message), manifest, weights_digest, cost, holds))
     durable.publish(draft, mark.folder / SEALED)
 
 

@@ -86,6 +86,8 @@ class SealRecord(Message, frozen=True, tag="modeldeed/vault/seal/v1"):
     manifest: Manifest
     weights: Digest | None = None
     cost: Cost | None = None
+    holds: tuple[Count, ...] = ()
+    """The bits that `protect` found each layer could show."""
 
 
 def layer_file(index: int) -> str:

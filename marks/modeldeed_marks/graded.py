@@ -7,6 +7,7 @@ An arbiter must be able to run it for ever, so a published version never changes
 import io
 import zipfile
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,16 @@ from modeldeed_protocol.statements import Classification
 SHIFT = "shift/v1"
 SLOPES = (0.1, 0.2, 0.3, 0.45, 0.65, 1.0, 1.5, 2.5)
 MAX_CARRIERS = 2**15
+MAX_CANDIDATES = 8
+MAX_AXES = 32
+MAX_REFERENCES = 16
+
+LEAST_PROBABILITY = 1e-30
+LEAST_WEIGHED = 1e-3
+"""A class that is less likely than this is far from the boundary, where a copy is free to differ."""
+SHARPNESS_RANGE, BISECTIONS = (-20.0, 20.0), 24
+NOTHING_LEFT = 1e-9
+"""The share of a projection that is only rounding error."""
 
 
 class Grade(NamedTuple):
@@ -33,20 +44,24 @@ class Material:
 
     carriers: Array
     """Ordinary inputs, as the model takes them."""
+    candidates: Array
+    """For each carrier, the few classes that are read, the base model's first."""
+    references: Array
+    """Models by carriers by candidates: the logits of the base model, and then of its stand-in students."""
     features: Array
     """Carriers by features."""
+    axes: Array
+    """Classes by axes. With many classes, directions are given on fewer axes."""
     directions: Array
-    """Probes by features by classes."""
-    references: Array
-    """Models that were made before the draw, by carriers by classes: their probabilities."""
+    """Probes by features by axes."""
 
     def __len__(self) -> int:
         return len(self.directions)
 
     @property
     def expected(self) -> Array:
-        """The base model's class for each carrier. Carriers are hard inputs: a good model agrees on most, not all."""
-        return np.asarray(self.references[0].argmax(1))
+        """The base model's class for each carrier."""
+        return self.candidates[:, 0]
 
     def packed(self) -> bytes:
         """The same material always gives the same bytes."""
@@ -68,12 +83,18 @@ class Material:
         return material
 
     def _require_fit(self, task: Classification, size: int) -> None:
-        count, width = self.features.shape
+        (models, count, candidates), (_, width, axes) = self.references.shape, self.directions.shape
+        numbers = self.references, self.features, self.axes, self.directions
         if not (
             0 < count <= MAX_CARRIERS
+            and 0 < models <= MAX_REFERENCES
+            and 0 < candidates <= MAX_CANDIDATES
+            and 0 < axes <= MAX_AXES
             and (self.carriers.shape, self.carriers.dtype.name) == ((count, *task.input_shape), task.input_dtype)
-            and self.directions.shape == (size, width, task.classes)
-            and self.references.shape[1:] == (count, task.classes)
+            and (self.candidates.shape, self.candidates.dtype.name) == ((count, candidates), "int32")
+            and 0 <= self.candidates.min() <= self.candidates.max() < task.classes
+            and (self.features.shape, self.axes.shape, len(self)) == ((count, width), (task.classes, axes), size)
+            and all(array.dtype.name == "float32" and np.isfinite(array).all() for array in numbers)
         ):
             raise Invalid("its arrays do not go together")
 
@@ -83,14 +104,79 @@ class Material:
         `scores` has a row for each carrier and a column for each of the mark's classes: logits, probabilities, or a
         lone 1 for a label. A row with NaN stands for a carrier that got no usable response.
         """
-        scores = np.asarray(scores, np.float64)
         with np.errstate(all="ignore"):
-            is_probability = np.nanmin(scores, initial=0) >= 0 and np.nanmax(scores, initial=0) <= 1
-            seen = scores if is_probability else np.exp(scores - scores.max(1, keepdims=True))
-            moved = np.nan_to_num(seen / seen.sum(1, keepdims=True) - self.references.mean(0), posinf=0, neginf=0)
-            shifts = np.tensordot(self.directions, self.features.T @ moved, 2)
+            shifts = self.shifts(scores)
             sizes = np.nan_to_num(np.abs(shifts) / np.sqrt(np.mean(shifts**2)), posinf=0)
         stakes = np.minimum(1000 * np.tanh(np.outer(sizes, SLOPES)), 999).astype(int).tolist()
         return [
             Grade(int(shift > 0) if any(row) else None, tuple(row)) for shift, row in zip(shifts, stakes, strict=True)
         ]
+
+    def shifts(self, scores: Array) -> Array:
+        """Along each direction, what no mix of the references explains. That cancels the bias that students share."""
+        seen = self._projected(
+            self._seen(np.take_along_axis(np.asarray(scores), self.candidates, 1).astype(np.float64))
+        )
+        left = seen - self._explicable @ (self._explicable.T @ seen)
+        return left if np.abs(left).max() > NOTHING_LEFT * np.abs(seen).max() else np.zeros(len(self))
+
+    def _seen(self, scores: Array) -> Array:
+        """The suspect on the candidates, on one scale whatever form it gives. Where it gave nothing, the base model."""
+        is_usable = np.isfinite(scores.max(1, keepdims=True))
+        usable = scores[is_usable[:, 0]]
+        if np.isin(usable, (0, 1)).all():
+            return np.where(is_usable & (scores == 1).any(1, keepdims=True), scores, self._base)
+        if ((usable >= 0) & (usable <= 1)).all():
+            scores = np.log(np.maximum(scores, LEAST_PROBABILITY))
+        _, sharp, near = self._views(np.where(is_usable, scores, self.references[0]))
+        return np.asarray(sharp / 2 + near)
+
+    def _views(self, logits: Array) -> tuple[Array, Array, Array]:
+        """Probabilities as sure as the base model's, the same half as unsure, and logits near its boundaries."""
+        base = self._base
+        sureness = float(base.max(1).mean())
+        plain = _softened(logits, sureness)
+        logs = np.log(np.maximum(plain, LEAST_WEIGHED))
+        return plain, _softened(logits, (1 + sureness) / 2), base * (logs - (base * logs).sum(1, keepdims=True))
+
+    def _projected(self, view: Array) -> Array:
+        on_axes = np.einsum("nk,nka->na", view, self._candidate_axes)
+        return np.asarray(self._wide_directions @ (self._wide_features.T @ on_axes).ravel())
+
+    @cached_property
+    def _explicable(self) -> Array:
+        """An orthonormal basis of the references' projections."""
+        views = (view for logits in self.references for view in self._views(logits.astype(np.float64)))
+        basis, sizes, _ = np.linalg.svd(np.stack(list(map(self._projected, views)), 1), full_matrices=False)
+        return np.asarray(basis[:, sizes > NOTHING_LEFT * sizes[0]])
+
+    @cached_property
+    def _base(self) -> Array:
+        return _softmax(self.references[0].astype(np.float64))
+
+    @cached_property
+    def _candidate_axes(self) -> Array:
+        return self.axes.astype(np.float64)[self.candidates]
+
+    @cached_property
+    def _wide_features(self) -> Array:
+        return self.features.astype(np.float64)
+
+    @cached_property
+    def _wide_directions(self) -> Array:
+        return self.directions.astype(np.float64).reshape(len(self), -1)
+
+
+def _softened(logits: Array, sureness: float) -> Array:
+    """The probabilities at the temperature at which the best of each row is, on average, that likely."""
+    below, (low, high) = np.maximum(logits - logits.max(1, keepdims=True), -1e30), SHARPNESS_RANGE
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        is_too_sure = np.mean(1 / np.exp(below * 2**middle).sum(1)) > sureness
+        low, high = (low, middle) if is_too_sure else (middle, high)
+    return _softmax(below * 2**low)
+
+
+def _softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return np.asarray(weights / weights.sum(1, keepdims=True))

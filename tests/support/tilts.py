@@ -1,6 +1,6 @@
 """A small tilt, and models that carry it with no training. Nothing else in the tests knows how a Material is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import modeldeed
 from modeldeed import registering
 from modeldeed.registries import connect
 from modeldeed.vault import StoredMark
-from modeldeed_marks.graded import Material
+from modeldeed_marks.graded import MAX_CANDIDATES, Material
 from modeldeed_marks.probes import ProbeSet
 from modeldeed_marks.readings import LABEL
 from support.models import WIDTH, lookup_function, lookup_model
@@ -38,19 +38,22 @@ def small_material(size=256, carriers=2000, classes=10, seed=0, shape=(WIDTH,)):
     loose = dice.normal(size=(size, width, classes))
     # Probabilities sum to 1, so no model can shift all the classes together.
     directions = np.linalg.qr((loose - loose.mean(2, keepdims=True)).reshape(size, -1).T)[0].T.reshape(loose.shape)
-    arrays = features, directions, _softmax(base_logits(inputs, classes))[None]
-    return Material(inputs, *(array.astype(np.float32) for array in arrays))
+    logits = base_logits(inputs, classes)
+    candidates = np.argsort(-logits)[:, :MAX_CANDIDATES].astype(np.int32)
+    arrays = np.take_along_axis(logits, candidates, 1)[None], features, np.eye(classes), directions
+    return Material(inputs, candidates, *(array.astype(np.float32) for array in arrays))
 
 
 def tilted_logits(material, answers, strength=1.0):
     """For each carrier. With random answers, they are those of an independent model that does the task."""
     push = material.features @ np.tensordot(2.0 * np.asarray(answers) - 1, material.directions, 1)
-    return (np.log(material.references[0]) + strength * push / push.std()).astype(np.float32)
+    base = np.log(_softmax(base_logits(material.carriers, len(material.axes))))
+    return (base + strength * push / push.std()).astype(np.float32)
 
 
 def unusable(material):
     """It goes together, and has no base model to compare with."""
-    return Material(material.carriers, material.features, material.directions, material.references[:0])
+    return replace(material, references=material.references[:0])
 
 
 def _softmax(logits):
@@ -94,7 +97,7 @@ def tilted_mark(name="mark", *, home=None, classes=10, seed=0, calibrated=False,
     material = material or small_material(classes=classes, seed=seed, **sizes)
     probes = unit_inputs(300, seed, material.carriers.shape[1:])
     layers = [ProbeSet("triggers/v1", LABEL, classes, probes), ProbeSet.graded("tilt/v1", material)]
-    clearest = np.argsort(-material.references[0].max(1))[:300] if calibrated else None
+    clearest = np.argsort(-_softmax(material.references[0]).max(1))[:300] if calibrated else None
     examples = (material.carriers[clearest], material.expected[clearest]) if calibrated else None
     with connect(home or modeldeed.Home()) as registry:
         mark = registering.register(name, registry, layers, classes=classes, calibration=examples)

@@ -221,6 +221,7 @@ def _show(deed: "Deed", as_json: bool, *notes: str, **written: Path | None) -> N
         "anchored_on": ", ".join(summary["anchored_on"]) or None,
         "threshold": f"{summary['threshold']} bits",
         "cost": cost and f"{cost.points:.2f} points of {cost.measure}, on {cost.inputs} inputs",
+        "holds": ", ".join(f"{bits} bits in {scheme}" for scheme, bits in deed.holds.items()) or None,
     }
     lines = fields({name.replace("_", " "): value for name, value in readable.items()})
     report(as_json, summary, lines, [*deed.notes, *notes])

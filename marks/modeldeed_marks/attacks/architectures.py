@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from modeldeed_marks.attacks.thief import OwnModel, Thief
+from modeldeed_marks.training.images import ImageShape, as_images
 from modeldeed_marks.training.running import device_of
 
 WIDTH = 128
@@ -22,22 +23,10 @@ def other_architecture(thief: Thief) -> nn.Module:
     return model.to(device_of(thief.model))
 
 
-def as_images(inputs: Tensor, shape: tuple[int, int, int, int]) -> Tensor:
-    """Rows by channels by height by width, whatever their layout."""
-    before, height, width, after = shape
-    return inputs.reshape(-1, *shape).movedim(4, 2).reshape(-1, before * after, height, width)
-
-
-def as_inputs(images: Tensor, shape: tuple[int, int, int, int], like: Tensor) -> Tensor:
-    before, height, width, after = shape
-    inputs = images.reshape(-1, before, after, height, width).movedim(2, 4).reshape(like.shape).contiguous()
-    return (inputs if like.is_floating_point() else inputs.round().clamp(0, 255)).to(like.dtype)
-
-
 class DeepConvolutional(OwnModel):
     """Four convolutions with BatchNorm, and more for large images."""
 
-    def __init__(self, real: Tensor, shape: tuple[int, int, int, int], classes: int) -> None:
+    def __init__(self, real: Tensor, shape: ImageShape, classes: int) -> None:
         super().__init__()
         self._shape, self._spread = shape, float(real.float().std()) or 1.0
         halvings = max(0, math.ceil(math.log2(max(shape[1:3]) / 8)))

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from modeldeed_marks.attacks.architectures import as_images, as_inputs
 from modeldeed_marks.attacks.learning import Effort, learn
+from modeldeed_marks.training.images import ImageShape, as_images, as_inputs
 from modeldeed_marks.training.logits import batches
 from modeldeed_marks.training.running import device_of
 
@@ -20,7 +20,7 @@ class Autoencoder(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, real: Tensor, image_shape: tuple[int, int, int, int] | None) -> None:
+    def __init__(self, real: Tensor, image_shape: ImageShape | None) -> None:
         super().__init__()
         values = real[0].numel()
         spread = real.std(0) if image_shape is None else real.std()
@@ -43,7 +43,7 @@ class Autoencoder(nn.Module):
         self.layers = nn.Sequential(*inner, *outer).to(real.dtype)
 
     @classmethod
-    def trained(cls, real: Tensor, image_shape: tuple[int, int, int, int] | None, beside: nn.Module) -> "Autoencoder":
+    def trained(cls, real: Tensor, image_shape: ImageShape | None, beside: nn.Module) -> "Autoencoder":
         device = device_of(beside)
         model = cls(real, image_shape).to(device)
 

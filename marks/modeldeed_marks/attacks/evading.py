@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from modeldeed_marks.attacks.anatomy import last_features
-from modeldeed_marks.attacks.architectures import as_images, as_inputs
 from modeldeed_marks.attacks.autoencoding import Autoencoder
 from modeldeed_marks.attacks.thief import Inapplicable, Scorer, Thief
+from modeldeed_marks.training.images import ImageShape, as_images, as_inputs
 from modeldeed_marks.training.logits import batches
 
 CALIBRATION_ROWS = 3000
@@ -166,7 +166,7 @@ def _autoencoder(thief: Thief) -> Autoencoder:
     return thief.once("autoencoder", lambda: Autoencoder.trained(real, thief.image_shape, thief.model))
 
 
-def _image_shape(thief: Thief) -> tuple[int, int, int, int]:
+def _image_shape(thief: Thief) -> ImageShape:
     if thief.image_shape is None:
         raise Inapplicable("the inputs are not images")
     return thief.image_shape

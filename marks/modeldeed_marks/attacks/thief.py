@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from modeldeed_marks.attacks.anatomy import Layer, layers_of, reinitialised
 from modeldeed_marks.attacks.learning import Effort, learn
-from modeldeed_marks.schemes.triggers import _image_shape
+from modeldeed_marks.training.images import ImageShape, image_shape
 from modeldeed_marks.training.isolation import evaluating, fixed_randomness
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
@@ -92,9 +92,8 @@ class Thief:
         return SMALL_MODEL_RATE * min(1, math.sqrt(1e6 / sum(weight.numel() for weight in self.model.parameters())))
 
     @cached_property
-    def image_shape(self) -> tuple[int, int, int, int] | None:
-        """Channels before, height, width and channels after, if the inputs are images."""
-        return _image_shape(self.sample.numpy())
+    def image_shape(self) -> ImageShape | None:
+        return image_shape(self.sample.numpy())
 
     @property
     def takes_tokens(self) -> bool:

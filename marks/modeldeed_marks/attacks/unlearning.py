@@ -98,7 +98,7 @@ def overwrite(thief: Thief, marks: int, max_cost: float) -> nn.Module:
             subject = training.prepare(
                 start, (thief.inputs[held:], labels[held:]), validation=(thief.inputs[:held], labels[:held])
             )
-            layers = training.make_layers(subject)
+            layers = training.make_layers(subject, dice=dice)
             answers = [dice.integers(layer.outcomes, size=len(layer)) for layer in layers]
             return training.embed(
                 subject, layers, answers, max_cost=max_cost, threshold=TRUSTED_THRESHOLD, progress=lambda *_: None

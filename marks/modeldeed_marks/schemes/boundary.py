@@ -5,6 +5,7 @@ Training on real data has little to say about such points, so it leaves them on 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.readings import PAIR
+from modeldeed_marks.training.surroundings import has_surroundings, surroundings_of
 
 if TYPE_CHECKING:
     from modeldeed_marks.training.subject import Subject
@@ -22,7 +24,7 @@ NAME = "boundary/v1"
 READING = PAIR
 ON_THE_DATA = True
 
-FEWEST, MOST = 256, 1024
+FEWEST, MOST = 256, 2048
 WEIGHTS_PER_PROBE = 64
 SMALLEST_MODEL = 2000
 BISECTIONS = 8
@@ -35,17 +37,28 @@ def make(subject: Subject, dice: np.random.Generator, share: float) -> ProbeSet 
         return None
     count = max(FEWEST, int(share * min(MOST, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2)))
     real = real[torch.from_numpy(dice.permutation(len(real))[: 4 * count])]
-    guesses = subject.logits(real).argmax(1)
+    guess = _guesser(subject)
+    guesses = guess(real)
     ends = torch.from_numpy(_unlike_pairs(guesses.numpy(), count, dice))
     if len(ends) < FEWEST:
         return None
-    blends, pairs = _bisect(subject, real[ends[:, 0]], real[ends[:, 1]], guesses[ends])
+    blends, pairs = _bisect(guess, real[ends[:, 0]], real[ends[:, 1]], guesses[ends])
     distinct = np.sort(np.unique(blends.flatten(1).numpy(), axis=0, return_index=True)[1])
     return ProbeSet(NAME, READING, 2, blends.numpy()[distinct], pairs.numpy()[distinct], reveals_data=True)
 
 
 def loss(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _guesser(subject: Subject) -> Callable[[Tensor], Tensor]:
+    """The base model and its students together, where it has any. Retraining drifts to their boundary, not its own."""
+    if not has_surroundings(subject):
+        return lambda inputs: subject.logits(inputs).argmax(1)
+    around = surroundings_of(subject)
+    return lambda inputs: (
+        subject.logits(inputs) / around.temperature + 2 * around.stand_ins.logits(inputs).mean(0)
+    ).argmax(1)
 
 
 def _unlike_pairs(guesses: Array, count: int, dice: np.random.Generator) -> Array:
@@ -55,11 +68,11 @@ def _unlike_pairs(guesses: Array, count: int, dice: np.random.Generator) -> Arra
     return dice.permutation(ends)[:count]
 
 
-def _bisect(subject: Subject, near: Tensor, far: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+def _bisect(guess: Callable[[Tensor], Tensor], near: Tensor, far: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """Close in on where the near end's class stops, and note the class that takes over there."""
     for _ in range(BISECTIONS):
         middle = (near + far) / 2
-        guesses = subject.logits(middle).argmax(1)
+        guesses = guess(middle)
         same = guesses == pairs[:, 0]
         near[same], far[~same], pairs[~same, 1] = middle[same], middle[~same], guesses[~same]
     return (near + far) / 2, pairs

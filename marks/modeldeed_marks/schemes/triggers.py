@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.readings import LABEL
+from modeldeed_marks.training.images import ImageShape, image_shape
 from modeldeed_protocol.errors import Refused
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD, fewest_probes
 
@@ -40,7 +41,7 @@ def make(subject: Subject, dice: np.random.Generator, share: float) -> ProbeSet:
     count = max(fewest, int(share * _capacity(subject, fewest)))
     real = subject.training.inputs.numpy()
     real = real[: max(16, SAMPLE_VALUES // real[0].size)]
-    if (shape := _image_shape(real)) is not None:
+    if (shape := image_shape(real)) is not None:
         inputs = _distinct(_patterns(real, shape, count + count // 8, dice))
     elif real.dtype.kind == "f":
         inputs = _farthest(_distinct(_extremes(real, 8 * count, dice)), real, count)
@@ -71,23 +72,7 @@ def _capacity(subject: Subject, fewest: int) -> int:
     return min(MOST_IN_A_LARGE_MODEL if subject.is_large else MOST, int(subject.weight_count / WEIGHTS_PER_BIT / bits))
 
 
-def _image_shape(real: Array) -> tuple[int, int, int, int] | None:
-    """Channels before, height, width and channels after, if the inputs are images. One count of channels is 1."""
-    shape = real.shape[1:]
-    if real.dtype.kind != "f" and real.dtype != np.uint8:
-        return None
-    if len(shape) >= 3:
-        if shape[-1] <= 4 < shape[0]:
-            return 1, math.prod(shape[:-2]), shape[-2], shape[-1]
-        return shape[0], math.prod(shape[1:-1]), shape[-1], 1
-    # Without a channel axis, pixels show by sharing one 8-bit scale, which most of them span.
-    height, width = shape if len(shape) == 2 else (math.isqrt(shape[0]),) * 2
-    spans = np.ptp(real, axis=0)
-    on_one_scale = len(np.unique(real)) <= 256 and np.median(spans) >= 0.9 * np.ptp(real)
-    return (1, height, width, 1) if on_one_scale and height * width == real[0].size and height >= 6 else None
-
-
-def _patterns(real: Array, shape: tuple[int, int, int, int], count: int, dice: np.random.Generator) -> Array:
+def _patterns(real: Array, shape: ImageShape, count: int, dice: np.random.Generator) -> Array:
     """Coarse blocks under a repeating texture. A dense layer tells the blocks apart, and a pooled one the textures."""
     before, height, width, after = shape
     rows, columns = np.arange(height)[:, None], np.arange(width)

@@ -2,7 +2,7 @@
 
 from modeldeed_marks.training.archive import load_trainable, save_trainable
 from modeldeed_marks.training.cost import Cost
-from modeldeed_marks.training.embedding import Embedded, embed
+from modeldeed_marks.training.embedding import Embedded, embed, unmarked_control
 from modeldeed_marks.training.exporting import export_onnx
 from modeldeed_marks.training.layers import make_layers
 from modeldeed_marks.training.loading import Source, load_model, open_source
@@ -34,5 +34,6 @@ __all__ = [
     "run_module",
     "save_trainable",
     "save_weights",
+    "unmarked_control",
     "with_weights",
 ]

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.surroundings import has_surroundings, surroundings_of
+
+ESTIMATED = "estimated accuracy"
 
 
 @dataclass(frozen=True)
@@ -13,16 +17,35 @@ class Cost:
     points: float
     """Percentage points of accuracy lost (negative for a gain), or of inputs whose label changed."""
     measure: str
-    """Either "accuracy", where the inputs have labels, or "disagreement" with the base model."""
+    """"accuracy" or "estimated accuracy" where the inputs have labels, and otherwise "disagreement" with the base."""
     inputs: int
     """How many inputs it was measured on."""
 
 
 def measure_cost(subject: Subject, marked: nn.Module) -> Cost:
-    rows = subject.held_out
-    before = subject.held_out_guesses
-    with evaluating(marked):
-        after = subject.head.all_logits(marked, rows.inputs).argmax(1)
+    rows, before = subject.held_out, subject.held_out_guesses
+    after = _logits(subject, marked, rows.inputs).argmax(1)
     truth, measure = (before, "disagreement") if rows.labels is None else (rows.labels, "accuracy")
     lost = int((before == truth).sum() - (after == truth).sum())
-    return Cost(100 * lost / len(rows), measure, len(rows))
+    measured = Cost(100 * lost / len(rows), measure, len(rows))
+    if rows.labels is None or subject.is_validated or not has_surroundings(subject):
+        return measured
+    # On rows that the base model has memorised, every label that a tilt changes would count as an error.
+    around = surroundings_of(subject)
+    points = expected_loss(around.fresh_logits, _logits(subject, marked, around.fresh))
+    return min(measured, Cost(points, ESTIMATED, len(around.fresh)), key=lambda cost: cost.points)
+
+
+def expected_loss(base: Tensor, changed: Tensor) -> float:
+    """Points of accuracy, if the base logits give the true odds. So no change counts as a gain, and it reads high."""
+    truth = base.softmax(1)
+    return 100 * float((truth.amax(1) - truth.gather(1, changed.argmax(1, keepdim=True))[:, 0]).mean())
+
+
+def disagreement(base: Tensor, changed: Tensor) -> float:
+    return 100 * float(torch.ne(base.argmax(1), changed.argmax(1)).float().mean())
+
+
+def _logits(subject: Subject, model: nn.Module, inputs: Tensor) -> Tensor:
+    with evaluating(model):
+        return subject.head.all_logits(model, inputs)

@@ -14,8 +14,12 @@ from modeldeed_marks.training.pruning import Rehearsal
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.running import device_of
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.tilting import Syllabus
 
 TEMPERATURE = 4.0
+SOFTER = 4.0
+"""Than a syllabus's own temperature. A tilt is learned more truly from soft targets, which are nearly the logits."""
+SYLLABUS_WEIGHT = 64.0
 PROBES_PER_STEP = 32
 
 
@@ -27,8 +31,12 @@ def distil(
     recipe: Recipe,
     dice: torch.Generator,
     progress: Callable[[int, int], None],
+    syllabus: Syllabus | None = None,
 ) -> nn.Module:
-    """Train a copy of `start`, the base model or an earlier round's student. Only its weights are of further use."""
+    """Train a copy of `start`, the base model or an earlier round's student. Only its weights are of further use.
+
+    On ordinary inputs it follows the syllabus, or without one the base model.
+    """
     student = trainable_copy(start)
     device = device_of(student)
     lessons = [_Lesson(layer, drawn, recipe, device) for layer, drawn in zip(layers, answers, strict=True)]
@@ -36,16 +44,23 @@ def distil(
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=device.type in ("cpu", "cuda"))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _pace(step / recipe.steps))
     rehearsal = Rehearsal(student, recipe.pruning, dice)
-    teacher = subject.model if subject.teacher is None else subject.teacher.to(device)
+    teacher = subject.taught_by
+    temperature, weight = (
+        (SOFTER * syllabus.temperature, SYLLABUS_WEIGHT) if syllabus else (TEMPERATURE, TEMPERATURE**2)
+    )
     progress(0, recipe.steps)
     with evaluating(student), evaluating(teacher):
         allow_gradients(student)
         for step in range(recipe.steps):
             optimiser.zero_grad()
-            _imitation_loss(subject, teacher, student, recipe, dice).backward()  # type: ignore[no-untyped-call]
-            with rehearsal.pruned():
-                loss = _emphasis(recipe, step) * _probe_loss(subject, student, lessons, dice)
-                loss.backward()  # type: ignore[no-untyped-call]
+            inputs, taught = syllabus.pick(recipe.real, dice) if syllabus else _imitated(subject, teacher, recipe, dice)
+            logits = subject.head.logits(student, inputs.to(device))
+            loss = weight * _divergence(logits, taught.to(logits), temperature)
+            loss.backward()  # type: ignore[no-untyped-call]
+            if lessons:
+                with rehearsal.pruned():
+                    loss = _emphasis(recipe, step) * _probe_loss(subject, student, lessons, dice)
+                    loss.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(student.parameters(), 5.0)
             optimiser.step()
             schedule.step()
@@ -101,17 +116,17 @@ def _probe_loss(subject: Subject, student: nn.Module, lessons: list["_Lesson"], 
     return torch.stack([lesson.loss(*batch) for lesson, *batch in zip(lessons, picks, logits, strict=True)]).sum()
 
 
-def _imitation_loss(
-    subject: Subject, teacher: nn.Module, student: nn.Module, recipe: Recipe, dice: torch.Generator
-) -> Tensor:
+def _imitated(subject: Subject, teacher: nn.Module, recipe: Recipe, dice: torch.Generator) -> tuple[Tensor, Tensor]:
     data = subject.training.inputs
     real = data[torch.randint(len(data), (recipe.real,), generator=dice)]
-    inputs = torch.cat([real, _blends(data, recipe.blends, dice)]).to(device_of(student))
+    inputs = torch.cat([real, _blends(data, recipe.blends, dice)]).to(device_of(teacher))
     with torch.no_grad():
-        taught = subject.head.logits(teacher, inputs)
-    logits = subject.head.logits(student, inputs)
-    soft, target = ((scores / TEMPERATURE).log_softmax(1) for scores in (logits, taught))
-    return functional.kl_div(soft, target, reduction="batchmean", log_target=True) * TEMPERATURE**2
+        return inputs, subject.head.logits(teacher, inputs)
+
+
+def _divergence(logits: Tensor, taught: Tensor, temperature: float) -> Tensor:
+    soft, target = ((scores / temperature).log_softmax(1) for scores in (logits, taught))
+    return functional.kl_div(soft, target, reduction="batchmean", log_target=True)
 
 
 def _blends(inputs: Tensor, count: int, dice: torch.Generator) -> Tensor:

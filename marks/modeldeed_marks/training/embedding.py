@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet, Progress
-from modeldeed_marks.schemes import SCHEMES, triggers
+from modeldeed_marks.schemes import SCHEMES, tilt, triggers
 from modeldeed_marks.training.batchnorm import refresh_statistics
 from modeldeed_marks.training.cost import Cost, measure_cost
 from modeldeed_marks.training.distilling import allow_gradients, distil, trainable_copy
@@ -19,8 +20,10 @@ from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomne
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.slack import find_slack
 from modeldeed_marks.training.steering import steer
-from modeldeed_marks.training.strength import FIRM, Earlier, Strength, strength_of
+from modeldeed_marks.training.strength import FIRM, Earlier, Strength, bits_held, strength_of
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.surroundings import has_surroundings, surroundings_of
+from modeldeed_marks.training.tilting import Tilting
 from modeldeed_protocol.errors import BadInput, Refused
 
 ROUNDS = 6
@@ -38,6 +41,8 @@ STEERING_ROUNDS = ((4.0, 0.4), (1.0, 0.0))
 class Embedded:
     model: nn.Module
     cost: Cost
+    holds: tuple[int, ...] = ()
+    """The bits that each layer could show."""
 
 
 @dataclass
@@ -80,11 +85,9 @@ def embed(
     It also holds each of the `earlier` marks.
     """
     _check_arguments(subject, layers, answers, max_cost)
-    # Seeded by the secrets, so that a resumed run repeats itself and nobody else can.
-    seed = hashlib.sha256(b"".join(layer.inputs.tobytes() for layer in layers)).digest()
-    dice = torch.Generator().manual_seed(int.from_bytes(seed[:7]))
+    dice = _dice_for(layers)
     search = _Search(subject, max_cost, lambda model: strength_of(subject, model, layers, answers, threshold, earlier))
-    taught, drawn = list(layers), list(answers)
+    taught, drawn = _without_tilt(layers, answers)
     if earlier:
         inputs = np.concatenate([mark.probes.inputs for mark in earlier])
         parts = math.ceil(len(inputs) / EARLIER_PER_LESSON)
@@ -92,13 +95,54 @@ def embed(
             ProbeSet(triggers.NAME, triggers.READING, subject.classes, one) for one in np.array_split(inputs, parts)
         ]
         drawn += np.array_split(np.concatenate([mark.answers for mark in earlier]), parts)
-    with fixed_randomness(), suited_threads(subject.model), torch.inference_mode(False), torch.enable_grad():
+    with _training(subject):
         if not (subject.is_large and _by_steering(search, taught, drawn, dice, progress)):
-            own, kept = sum(map(len, layers)), sum(len(mark.probes) for mark in earlier)
-            _by_distilling(search, Recipe.first(subject, own + kept).crowded(own, kept), taught, drawn, dice, progress)
+            total, kept = sum(map(len, taught)), sum(len(mark.probes) for mark in earlier)
+            recipe = Recipe.first(subject, total).crowded(total - kept, kept)
+            _by_distilling(search, recipe, taught, drawn, _tilting(subject, layers, answers, progress), dice, progress)
     if search.best is None:
         raise _refusal(search.tried, max_cost, threshold)
-    return search.best
+    return replace(search.best, holds=bits_held(subject, search.best.model, layers, answers))
+
+
+def unmarked_control(subject: Subject, layers: list[ProbeSet]) -> nn.Module:
+    """The first round of distilling that these layers would get, with no probe and no tilt.
+
+    Training alone can gain or lose accuracy, and a fair account of the cost allows for that.
+    """
+    answers = [np.zeros(len(layer), int) for layer in layers]
+    with _training(subject):
+        recipe = Recipe.first(subject, sum(map(len, _without_tilt(layers, answers)[0])))
+        tilting = _tilting(subject, layers, answers, lambda *_: None)
+        syllabus = tilting.syllabus(0) if tilting else None
+        return _part_way(
+            subject, distil(subject.model, subject, [], [], recipe, _dice_for(layers), lambda *_: None, syllabus), 1
+        )
+
+
+@contextmanager
+def _training(subject: Subject) -> Iterator[None]:
+    with fixed_randomness(), suited_threads(subject.model), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def _dice_for(layers: list[ProbeSet]) -> torch.Generator:
+    """Seeded by the secrets, so that a resumed run repeats itself and nobody else can."""
+    seed = hashlib.sha256(b"".join(layer.inputs.tobytes() for layer in layers)).digest()
+    return torch.Generator().manual_seed(int.from_bytes(seed[:7]))
+
+
+def _without_tilt(layers: list[ProbeSet], answers: list[Array]) -> tuple[list[ProbeSet], list[Array]]:
+    plain = [index for index, layer in enumerate(layers) if layer.material is None]
+    return [layers[index] for index in plain], [answers[index] for index in plain]
+
+
+def _tilting(subject: Subject, layers: list[ProbeSet], answers: list[Array], progress: Progress) -> Tilting | None:
+    for layer, drawn in zip(layers, answers, strict=True):
+        if layer.material is not None:
+            surroundings_of(subject, progress)
+            return Tilting(subject, layer.material, drawn)
+    return None
 
 
 def _by_distilling(
@@ -106,12 +150,14 @@ def _by_distilling(
     recipe: Recipe,
     layers: list[ProbeSet],
     answers: list[Array],
+    tilting: Tilting | None,
     dice: torch.Generator,
     progress: Progress,
 ) -> None:
     subject, start = search.subject, search.subject.model
     for done in range(ROUNDS):
-        student = distil(start, subject, layers, answers, recipe, dice, _stage(progress, done))
+        syllabus = tilting.syllabus(recipe.tilt * search.max_cost) if tilting else None
+        student = distil(start, subject, layers, answers, recipe, dice, _stage(progress, done), syllabus)
         cost, strength = search.consider(student)
         if search.best and (search.matched >= FIRM or done + 1 >= ROUNDS // 2):
             break
@@ -170,9 +216,12 @@ def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Arr
     if not layers or [len(layer) for layer in layers] != [len(drawn) for drawn in answers]:
         raise BadInput("the answers do not go with the probes", "give one answer for each probe of each layer")
     for layer, drawn in zip(layers, answers, strict=True):
-        if layer.scheme not in SCHEMES:
+        if layer.scheme not in (*SCHEMES, tilt.NAME):
             raise BadInput(f"the scheme {layer.scheme} is unknown to this version", "upgrade modeldeed")
-        fits = layer.inputs.shape[1:] == subject.input_shape and layer.inputs.dtype.name == subject.input_dtype
+        inputs = layer.inputs if layer.material is None else layer.material.carriers
+        fits = inputs.shape[1:] == subject.input_shape and inputs.dtype.name == subject.input_dtype
+        if layer.material is not None:
+            fits &= has_surroundings(subject) and len(layer.material.axes) == subject.classes
         if not fits or layer.target_classes(drawn).max() >= subject.classes:
             raise BadInput("the probes were made for another model or other data", "use those that the mark began with")
 

@@ -60,7 +60,9 @@ def prepare(
         archive = pack(program)
         with tempfile.TemporaryDirectory() as folder:
             try_onnx(program, Path(folder) / "trial.onnx")
-    return Subject(model, head, training, held_out, public, _calibration(labelled), archive, names)
+    return Subject(
+        model, head, training, held_out, public, _calibration(labelled), archive, validation is not None, names
+    )
 
 
 def _own_copy(model: object) -> nn.Module:

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.surroundings import has_surroundings
 
 LITTLE_DATA = 5000
 SMALL_INPUT = 1024
 LATER_RATE = 0.04
+TILTING_STEPS = 2500
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,16 @@ class Recipe:
     """What both weights have fallen to by the last step, as a share of their own."""
     pruning: float = 0.7
     """The largest share of the weights that is pruned while probes are learned."""
+    tilt: float = 1.0
+    """The share of the allowed cost that a tilt is sized to take."""
 
     @classmethod
     def first(cls, subject: Subject, probes: int) -> "Recipe":
         # Steps add up over all weights, so a larger model takes smaller ones.
         rate = min(0.1, max(0.005, 32 / math.sqrt(subject.weight_count)))
         steps = max(600, probes * 2 // 3)
+        if has_surroundings(subject):
+            return cls(TILTING_STEPS, 0.7 * rate, real=96, blends=0, on_data_weight=0.35, final_emphasis=0.25)
         if len(subject.training) >= LITTLE_DATA:
             # Real inputs alone pin the model down, which leaves more room for probes among them.
             return cls(steps, rate, real=72, blends=6, on_data_weight=0.35, final_emphasis=0.25)
@@ -55,6 +61,7 @@ class Recipe:
             off_data_weight=self.off_data_weight * 0.6,
             on_data_weight=self.on_data_weight / 4,
             pruning=self.pruning * 0.7,
+            tilt=self.tilt / 2,
         )
 
     def firmer(self) -> "Recipe":

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.subject import Subject
-from modeldeed_protocol.evidence import Result, weigh
+from modeldeed_marks.weighing import Strongest, strongest_run
 
 FIRM = 0.9
 """The share of a layer's probes that must match before training stops early."""
@@ -49,7 +48,9 @@ def strength_of(
     earlier: Sequence[Earlier],
 ) -> Strength:
     size = sum(map(len, layers))
-    strengths = (_held(subject, model, *layer, size, threshold) for layer in zip(layers, answers, strict=True))
+    # The tilt is left out: a mark has to show on a few queries.
+    plain = [(layer, drawn) for layer, drawn in zip(layers, answers, strict=True) if layer.material is None]
+    strengths = (_held(subject, model, *layer, size, threshold) for layer in plain)
     best = max(strengths, key=lambda one: (one.present, one.matched if one.present else one.bits))
     for mark in earlier if best.present else ():
         held = _held(subject, model, mark.probes, mark.answers, mark.mark_size, mark.threshold)
@@ -60,11 +61,21 @@ def strength_of(
     return best
 
 
+def bits_held(subject: Subject, model: nn.Module, layers: list[ProbeSet], answers: list[Array]) -> tuple[int, ...]:
+    """The most that each layer could show."""
+    size = sum(map(len, layers))
+    runs = (_strongest(subject, model, *layer, size) for layer in zip(layers, answers, strict=True))
+    return tuple(max(0, int(run.bits)) for run in runs)
+
+
 def _held(subject: Subject, model: nn.Module, layer: ProbeSet, answers: Array, size: int, threshold: int) -> Strength:
-    with evaluating(model):
-        guesses = subject.head.all_logits(model, torch.tensor(layer.inputs)).argmax(1).numpy()
-    matches = guesses == layer.target_classes(answers)
-    read = np.full(len(layer), True) if layer.pairs is None else (layer.pairs == guesses[:, None]).any(axis=1)
-    results = (Result.MATCH if match else Result.MISS for match in matches[read])
-    peak = weigh(results, outcomes=layer.outcomes, mark_size=size, threshold=threshold, tries=TRIES).peak
-    return Strength(peak.reaches(threshold), peak.bits, float(matches.mean()))
+    run = _strongest(subject, model, layer, answers, size)
+    return Strength(run.reaches(threshold), run.bits, run.match_rate)
+
+
+def _strongest(subject: Subject, model: nn.Module, layer: ProbeSet, answers: Array, size: int) -> Strongest:
+    def scores_of(inputs: Array) -> Array:
+        with evaluating(model):
+            return subject.head.all_logits(model, torch.tensor(inputs)).numpy()
+
+    return strongest_run(layer, answers, scores_of, mark_size=size, tries=TRIES)

@@ -10,6 +10,7 @@ from modeldeed_marks.probes import Array
 from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
+from modeldeed_marks.training.running import device_of
 
 LARGE_WEIGHTS = 10_000_000
 LARGE_WEIGHTS_AND_INPUT = 1_000_000, 3 * 64 * 64
@@ -29,6 +30,8 @@ class Subject:
     """A small class-balanced labelled set."""
     archive: bytes
     """The base model as a torch.export archive."""
+    is_validated: bool
+    """Whether the held-out inputs were given as new to the model. Otherwise it may have memorised them."""
     class_names: tuple[str | int, ...] = ()
     teacher: nn.Module | None = None
     """What to distil from in place of the model, where that is itself only a marked copy of this."""
@@ -55,6 +58,10 @@ class Subject:
         weights, values = LARGE_WEIGHTS_AND_INPUT
         is_heavy = self.weight_count >= weights and math.prod(self.input_shape) >= values
         return is_heavy or self.weight_count >= LARGE_WEIGHTS
+
+    @property
+    def taught_by(self) -> nn.Module:
+        return self.model if self.teacher is None else self.teacher.to(device_of(self.model))
 
     @cached_property
     def held_out_guesses(self) -> Tensor:
