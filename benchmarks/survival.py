@@ -26,7 +26,7 @@ def main() -> int:
     parser.add_argument("--architecture", nargs="+", choices=(every := tasks.ARCHITECTURES["garments"]), default=every)
     parser.add_argument("--seed", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--mark", nargs="+", choices=table.MARKS, default=table.MARKS)
-    parser.add_argument("--jobs", type=int, default=2, help="processes, of one thread each")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, of one thread each")
     parser.add_argument("--table", action="store_true", help="run nothing, and print the runs that have finished")
     options = parser.parse_args()
     (options.results / "models").mkdir(parents=True, exist_ok=True)

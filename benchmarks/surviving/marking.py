@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from modeldeed_marks import training
-from modeldeed_marks.attacks.learning import learn
 from modeldeed_marks.probes import ProbeSet
 from modeldeed_marks.schemes import triggers
 from modeldeed_marks.stress import Mark
 from modeldeed_marks.suspects.fitting import Known, likely_tries
 from modeldeed_marks.training.isolation import clone
+from modeldeed_marks.training.learning import learn
 from modeldeed_protocol.evidence import UNTRUSTED_THRESHOLD
 from modeldeed_protocol.statements import Classification
 

@@ -15,9 +15,9 @@ from filelock import FileLock
 from torch import nn
 
 from modeldeed_marks import training
-from modeldeed_marks.attacks.learning import learn
 from modeldeed_marks.attacks.thief import Thief
 from modeldeed_marks.stress import ATTACKS, Mark, Result, Stress
+from modeldeed_marks.training.learning import learn
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
 from modeldeed_registry import durable

@@ -9,11 +9,11 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from modeldeed_marks.attacks import fine_tune, learning
+from modeldeed_marks.attacks import fine_tune
 from modeldeed_marks.attacks.thief import Thief
 from modeldeed_marks.probes import ProbeSet
 from modeldeed_marks.stress import Mark, Stress
-from modeldeed_marks.training import TracedModel
+from modeldeed_marks.training import TracedModel, learning
 from modeldeed_marks.training.exporting import trace
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows

@@ -11,10 +11,10 @@ from torch import nn
 from modeldeed_marks.attacks import compressing, copying, detecting, evading, quantising, retraining, unlearning
 from modeldeed_marks.attacks.anatomy import hidden_layers, reinitialised
 from modeldeed_marks.attacks.autoencoding import Autoencoder
-from modeldeed_marks.attacks.learning import Effort
 from modeldeed_marks.training import TracedModel
 from modeldeed_marks.training.images import as_images, as_inputs
 from modeldeed_marks.training.isolation import clone
+from modeldeed_marks.training.learning import Effort
 from modeldeed_marks.training.rows import Rows
 
 

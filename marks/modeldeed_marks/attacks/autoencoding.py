@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from modeldeed_marks.attacks.learning import Effort, learn
 from modeldeed_marks.training.images import ImageShape, as_images, as_inputs
+from modeldeed_marks.training.learning import Effort, learn
 from modeldeed_marks.training.logits import batches
 from modeldeed_marks.training.running import device_of
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from modeldeed_marks.attacks.anatomy import reinitialised
 from modeldeed_marks.attacks.compressing import matrices
-from modeldeed_marks.attacks.learning import Effort
 from modeldeed_marks.attacks.thief import Thief
 from modeldeed_marks.probes import Array
+from modeldeed_marks.training.learning import Effort
 
 PAIRS, THOROUGH_PAIRS = 5, 16
 SHADOW_ROWS = 4000
@@ -102,4 +102,4 @@ def _weight_statistics(model: nn.Module) -> Array:
     """The logarithms of each weight's spread and kurtosis."""
     centred = [weight.double() - weight.mean() for weight in matrices(model)]
     moments = np.array([[float(one.pow(power).mean()) + 1e-30 for power in (2, 4)] for one in centred])
-    return np.log(np.concatenate([np.sqrt(moments[:, 0]), moments[:, 1] / moments[:, 0] ** 2]))
+    return np.asarray(np.log(np.concatenate([np.sqrt(moments[:, 0]), moments[:, 1] / moments[:, 0] ** 2])))

@@ -64,7 +64,7 @@ def compress_images(thief: Thief, quality: int) -> Scorer:
     def change(images: Tensor) -> Tensor:
         pixels = ((images - low) / span * 255).round().clamp(0, 255)
         planes = pixels if pixels.shape[1] == 3 else pixels.flatten(0, 1)[:, None]
-        sheets = planes.split(max(1, JPEG_SIDE // (planes.shape[2] + JPEG_BLOCK)))
+        sheets = torch.split(planes, max(1, JPEG_SIDE // (planes.shape[2] + JPEG_BLOCK)))
         return torch.cat([_jpeg(sheet, quality) for sheet in sheets]).reshape(pixels.shape) / 255 * span + low
 
     return _on_images(thief, change)
@@ -118,9 +118,9 @@ class _Oddity:
         self._thief = thief
         real = thief.inputs[: max(len(thief.inputs) // 2, len(thief.inputs) - CALIBRATION_ROWS)][: 2 * CALIBRATION_ROWS]
         features = self._features(real)
-        classes, places = thief.stolen_logits[: len(real)].argmax(1).unique(return_inverse=True)
+        classes, places = torch.unique(thief.stolen_logits[: len(real)].argmax(1), return_inverse=True)
         means = torch.stack([features[places == place].mean(0) for place in range(len(classes))])
-        values, vectors = torch.linalg.eigh(torch.atleast_2d((features - means[places]).T.cov()))
+        values, vectors = torch.linalg.eigh((features - means[places]).T.cov().reshape(features.shape[1], -1))
         self._whiten = vectors / (values.clamp_min(0) + 1e-3 * values.mean() + 1e-12).sqrt()
         self._means = means @ self._whiten
         self._counts = real.long().clamp_min(0).flatten().bincount() if thief.takes_tokens else None

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from modeldeed_marks.attacks.anatomy import reset
 from modeldeed_marks.attacks.compressing import matrices
-from modeldeed_marks.attacks.learning import BATCH, Effort, learn, weights_of
 from modeldeed_marks.attacks.thief import BRIEFLY, FINE_TUNING, Thief
 from modeldeed_marks.training.isolation import clone, evaluating
+from modeldeed_marks.training.learning import BATCH, Effort, learn, weights_of
 
 CONSOLIDATION = 0.05
 """The weight of REFIT's penalty. More of it keeps more accuracy, and more of the mark."""

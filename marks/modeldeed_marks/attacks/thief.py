@@ -1,6 +1,5 @@
 """What a thief has: the model, some data with a few labels, and whatever it has already trained."""
 
-import math
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from modeldeed_marks.attacks.anatomy import Layer, layers_of, reinitialised
-from modeldeed_marks.attacks.learning import Effort, learn
 from modeldeed_marks.training.images import ImageShape, image_shape
 from modeldeed_marks.training.isolation import evaluating, fixed_randomness
+from modeldeed_marks.training.learning import SMALL_MODEL_RATE, Effort, learn, usual_rate
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
 from modeldeed_marks.training.running import device_of
@@ -28,7 +27,6 @@ Shelf: TypeAlias = Callable[[str, Callable[[], nn.Module]], nn.Module]
 """Given the name of a model that owes nothing to the mark, and a way to train it, gives that model."""
 
 SAMPLE_ROWS = 1024
-SMALL_MODEL_RATE = 3e-3
 FINE_TUNING = Effort(10, 470)
 BRIEFLY = Effort(5, 235)
 BASELINE = Effort(20, 940)
@@ -88,8 +86,7 @@ class Thief:
 
     @cached_property
     def rate(self) -> float:
-        """Adam's usual peak rate for a model of this size."""
-        return SMALL_MODEL_RATE * min(1, math.sqrt(1e6 / sum(weight.numel() for weight in self.model.parameters())))
+        return usual_rate(self.model)
 
     @cached_property
     def image_shape(self) -> ImageShape | None:
@@ -183,7 +180,8 @@ class Thief:
         ]
         if len(models) == 1:
             return models[0]
-        return max(models, key=lambda model: int((self.logits(model, rest.inputs).argmax(1) == rest.labels).sum()))
+        truth = cast(Tensor, rest.labels)
+        return max(models, key=lambda model: int(torch.eq(self.logits(model, rest.inputs).argmax(1), truth).sum()))
 
     def _unmarked(self, name: str, make: Callable[[], nn.Module]) -> nn.Module:
         return self.once(name, lambda: self.shelf(name, make))

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 from modeldeed_marks import training
 from modeldeed_marks.attacks.compressing import lowest, prunable
-from modeldeed_marks.attacks.learning import BATCH, learn, weights_of
 from modeldeed_marks.attacks.thief import BRIEFLY, Inapplicable, Thief
 from modeldeed_marks.training.isolation import clone, evaluating
+from modeldeed_marks.training.learning import BATCH, learn, weights_of
 from modeldeed_marks.training.running import device_of
 from modeldeed_protocol.errors import BadInput, Refused
 from modeldeed_protocol.evidence import TRUSTED_THRESHOLD

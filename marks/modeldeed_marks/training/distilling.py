@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from modeldeed_marks.probes import Array, ProbeSet
 from modeldeed_marks.schemes import SCHEMES
+from modeldeed_marks.training.drifting import Drift
 from modeldeed_marks.training.isolation import clone, evaluating
 from modeldeed_marks.training.pruning import Rehearsal
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.running import device_of
 from modeldeed_marks.training.subject import Subject
+from modeldeed_marks.training.surroundings import surroundings_of
 from modeldeed_marks.training.tilting import Syllabus
 
 TEMPERATURE = 4.0
@@ -48,6 +50,7 @@ def distil(
     temperature, weight = (
         (SOFTER * syllabus.temperature, SYLLABUS_WEIGHT) if syllabus else (TEMPERATURE, TEMPERATURE**2)
     )
+    drift = _drift(student, subject, dice) if recipe.drifts and lessons else None
     progress(0, recipe.steps)
     with evaluating(student), evaluating(teacher):
         allow_gradients(student)
@@ -57,8 +60,10 @@ def distil(
             logits = subject.head.logits(student, inputs.to(device))
             loss = weight * _divergence(logits, taught.to(logits), temperature)
             loss.backward()  # type: ignore[no-untyped-call]
+            if drift and step % math.ceil(recipe.steps / recipe.drifts) == 0:
+                drift.refresh()
             if lessons:
-                with rehearsal.pruned():
+                with drift.drifted() if drift and step % 2 else rehearsal.pruned():
                     loss = _emphasis(recipe, step) * _probe_loss(subject, student, lessons, dice)
                     loss.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(student.parameters(), 5.0)
@@ -68,6 +73,11 @@ def distil(
                 progress(step + 1, recipe.steps)
     optimiser.zero_grad()
     return student
+
+
+def _drift(student: nn.Module, subject: Subject, dice: torch.Generator) -> Drift:
+    around = surroundings_of(subject)
+    return Drift(student, subject.head, around.real, around.real_logits.argmax(1), dice)
 
 
 def trainable_copy(model: nn.Module) -> nn.Module:

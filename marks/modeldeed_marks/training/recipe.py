@@ -27,7 +27,9 @@ class Recipe:
     """What both weights have fallen to by the last step, as a share of their own."""
     pruning: float = 0.7
     """The largest share of the weights that is pruned while probes are learned."""
-    tilt: float = 1.0
+    drifts: int = 0
+    """How many times a thief's fine-tuning is rehearsed."""
+    tilt: float = 0.85
     """The share of the allowed cost that a tilt is sized to take."""
 
     @classmethod
@@ -36,7 +38,7 @@ class Recipe:
         rate = min(0.1, max(0.005, 32 / math.sqrt(subject.weight_count)))
         steps = max(600, probes * 2 // 3)
         if has_surroundings(subject):
-            return cls(TILTING_STEPS, 0.7 * rate, real=96, blends=0, on_data_weight=0.35, final_emphasis=0.25)
+            return cls(TILTING_STEPS, rate, real=96, blends=0, on_data_weight=0.6, final_emphasis=0.25, drifts=6)
         if len(subject.training) >= LITTLE_DATA:
             # Real inputs alone pin the model down, which leaves more room for probes among them.
             return cls(steps, rate, real=72, blends=6, on_data_weight=0.35, final_emphasis=0.25)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from modeldeed_marks.training.images import ImageShape, as_images, image_shape
+from modeldeed_marks.training.learning import learn, usual_rate
 from modeldeed_marks.training.logits import batches
 from modeldeed_marks.training.running import device_of
 
@@ -20,7 +21,6 @@ SAMPLE = 2048
 LARGEST_SIDE = 32
 EDGE_CELLS = 7
 TOKEN_BUCKETS, TOKEN_WIDTH = 8191, 128
-BATCH, RATE = 128, 3e-3
 DENSE_PASSES, CONVOLUTIONAL_PASSES = 300_000, 120_000
 """Inputs that each is trained on, repeats included."""
 
@@ -121,19 +121,13 @@ class StandIns:
 
 
 def _trained(model: StandIn, inputs: Tensor, labels: Tensor, passes: int) -> StandIn:
-    device, steps = device_of(model), passes // BATCH
-    optimiser = torch.optim.Adam(model.parameters(), RATE, fused=device.type in ("cpu", "cuda"))
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, total_steps=steps)
-    order = torch.cat([torch.randperm(len(inputs)) for _ in range(math.ceil(passes / len(inputs)))])
-    with torch.enable_grad():
-        for rows in order[: steps * BATCH].view(steps, BATCH):
-            optimiser.zero_grad()
-            loss = functional.cross_entropy(model(inputs[rows].to(device)), labels[rows].to(device))
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimiser.step()
-            schedule.step()
-    optimiser.zero_grad()
-    return model.eval()
+    device = device_of(model)
+
+    def loss_of(rows: Tensor) -> Tensor:
+        return functional.cross_entropy(model(inputs[rows].to(device)), labels[rows].to(device))
+
+    learn(model, loss_of, len(inputs), epochs=max(1, round(passes / len(inputs))), rate=usual_rate(model))
+    return model
 
 
 def _edges(images: Tensor) -> Tensor:

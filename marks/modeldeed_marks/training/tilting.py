@@ -62,7 +62,7 @@ class Tilting:
         return Syllabus(self._inputs, logits * temperature, temperature, (doubt + SURE_ROWS).double().cumsum(0))
 
     def _push(self, divergence: float) -> Tensor:
-        """Features by classes. It is solved for: a push of the shift's own size overshoots where classes rarely meet."""
+        """Features by classes. Solved for: a push of the shift's own size overshoots where classes rarely meet."""
         count = len(self._around.splices)
         torn = torn_rows(self._logits[:count])
         features, logits = self._features[:count][torn], SHARPNESS * self._logits[:count][torn]

@@ -1,4 +1,4 @@
-"""The one training loop of every attack."""
+"""Ordinary training, as a thief would do it: for attacks, for stand-in students, and for rehearsals."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +21,7 @@ from modeldeed_protocol.errors import BadInput
 
 BATCH = 128
 MOST_REPEATS = 8
+SMALL_MODEL_RATE = 3e-3
 
 aten = torch.ops.aten
 
@@ -34,6 +35,11 @@ class Effort:
 
     def on(self, rows: int) -> int:
         return min(max(self.epochs, round(self.steps / math.ceil(rows / BATCH))), MOST_REPEATS * self.epochs)
+
+
+def usual_rate(model: nn.Module) -> float:
+    """Adam's usual peak rate for a model of this size."""
+    return SMALL_MODEL_RATE * min(1, math.sqrt(1e6 / sum(weight.numel() for weight in model.parameters())))
 
 
 def fine_tune(
