@@ -1,4 +1,4 @@
-"""Boundary probes: blends of two real inputs, where the base model is torn between two classes.
+"""Boundary probes: blends of two real inputs, where the model is torn between two classes.
 
 Training on real data has little to say about such points, so it leaves them on the side to which they were pushed.
 """
@@ -24,7 +24,9 @@ NAME = "boundary/v1"
 READING = PAIR
 ON_THE_DATA = True
 
-FEWEST, MOST = 256, 2048
+FEWEST, MOST = 256, 1024
+MOST_BESIDE_A_TILT = 2048
+"""Its training is longer, and its splices hold the model in place around the probes."""
 WEIGHTS_PER_PROBE = 64
 SMALLEST_MODEL = 2000
 BISECTIONS = 8
@@ -35,7 +37,8 @@ def make(subject: Subject, dice: np.random.Generator, share: float) -> ProbeSet 
     # A steered model is moved only away from the data, where these probes are not.
     if not real.is_floating_point() or subject.weight_count < SMALLEST_MODEL or subject.is_large:
         return None
-    count = max(FEWEST, int(share * min(MOST, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2)))
+    most = MOST_BESIDE_A_TILT if has_surroundings(subject) else MOST
+    count = max(FEWEST, int(share * min(most, subject.weight_count // WEIGHTS_PER_PROBE, len(real) // 2)))
     real = real[torch.from_numpy(dice.permutation(len(real))[: 4 * count])]
     guess = _guesser(subject)
     guesses = guess(real)

@@ -16,6 +16,8 @@ from modeldeed_marks.training.surroundings import surroundings_of
 SOLVER_STEPS = 25
 COST_PER_DIVERGENCE = 30.0
 """A first guess, in points."""
+MOST_POINTS, MOST_CHANGED = 2.0, 4.0
+"""However much is allowed. A high limit is there to avoid a refusal, and is no wish to spend it."""
 SIZINGS, MOST_GROWTH = 3, 2.0
 SURE_ROWS = 0.05
 """How often an input that the model is sure of comes up, against one that it is torn over."""
@@ -52,7 +54,8 @@ class Tilting:
         """With a tilt that is expected to cost so many points: of accuracy or, without labels, of disagreement."""
         logits, count = self._logits, len(self._around.splices)
         # Training changes some labels by itself, so a tilt gets only part of an allowance of those.
-        cost_of, power, points = (expected_loss, 1, points) if self._has_labels else (disagreement, 2, points / 3)
+        cost_of, power = (expected_loss, 1) if self._has_labels else (disagreement, 2)
+        points = min(points, MOST_POINTS) if self._has_labels else min(points / 3, MOST_CHANGED)
         divergence = points**power / COST_PER_DIVERGENCE
         for _ in range(SIZINGS if points else 0):
             logits = self._logits + self._features @ self._push(divergence) / SHARPNESS
