@@ -23,19 +23,16 @@ class Splicer:
         self._image = plain.image
         rows = torch.cat([plain(batch).flatten(1) for batch in batches(self._real)])
         places = rows @ torch.pca_lowrank(rows[:4096], q=min(LIKENESS_WIDTH, *rows.shape))[2]
-        nearest = min(NEIGHBOURS + 1, len(places))
-        lengths = places.square().sum(1)
-        self._neighbours = torch.cat(
-            [
-                lengths.addmm(part, places.T, alpha=-2).topk(nearest, largest=False)[1]
-                for part in torch.split(places, 512)
-            ]
-        )
+        count, lengths = min(NEIGHBOURS + 1, len(places)), places.square().sum(1)
+        distances = (lengths.addmm(part, places.T, alpha=-2) for part in torch.split(places, 512))
+        nearest = torch.cat([part.topk(count, largest=False).indices for part in distances])
+        # Each input is nearest to itself.
+        self._neighbours = nearest[:, 1:] if count > 1 else nearest
 
     def splices(self, count: int, dice: torch.Generator) -> Tensor:
         """Every value is one of the two inputs' own, so it stays in range, on the grid and in the vocabulary."""
         rows = torch.randint(len(self._real), (count,), generator=dice)
-        others = self._neighbours[rows, torch.randint(1, self._neighbours.shape[1], (count,), generator=dice)]
+        others = self._neighbours[rows, torch.randint(self._neighbours.shape[1], (count,), generator=dice)]
         splices = self._real[rows]
         for part, other in zip(torch.split(splices, 1024), torch.split(others, 1024), strict=True):
             torch.where(self._masks(len(part), dice), self._real[other], part, out=part)
