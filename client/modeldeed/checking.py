@@ -28,8 +28,8 @@ def check(
     An endpoint or a function may keep what it is sent, unless `local` says otherwise. So it gets at most `budget`
     inputs and the share `expose` of a layer, and those probes count as exposed. `share=True` lets blends of real
     inputs go, and `share="calibration"` the calibration set's real inputs too. A function as `share` is told of both,
-    and decides. A distilled or extracted copy may hold only the tilt, which is read on thousands of real inputs: those
-    go only with `share_carriers`. `adapt` says how to call the suspect, where that cannot be worked out.
+    and decides. A distilled or extracted copy may hold only the tilt, which is read on thousands of splices of real
+    inputs: those go only with `share_carriers`. `adapt` says how to call the suspect, where that cannot be worked out.
     """
     if isinstance(suspect, list | tuple) or is_folder_of_suspects(suspect):
         raise BadInput("that is not one suspect, and may be several", "pass it to `check_many`")

@@ -26,7 +26,7 @@ Consent: TypeAlias = bool | Literal["calibration"] | Callable[[str], bool]
 A function is told all that would go, and decides.
 """
 CarrierConsent: TypeAlias = bool | Callable[[str], bool]
-"""Whether a tilt's carriers may go, which are thousands of real inputs. A function is asked once they are needed."""
+"""Whether a tilt's carriers may go, which are splices of real inputs. A function is asked once they are needed."""
 Adapt: TypeAlias = Override | Mapping[str, Any] | None
 
 USUAL_BUDGET = 10_000

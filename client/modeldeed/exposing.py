@@ -87,7 +87,7 @@ class EndpointSearch(Search):
         count, budget = len(material_of(self.mark, layer).carriers), self._visit.budget
         most = most_queries(count, len(list(self._each_way())))
         question = (
-            f"reading the tilt would send {self._visit.title} {count} of your real inputs, its carriers,"
+            f"reading the tilt would send {self._visit.title} {count} splices of your real inputs, its carriers,"
             f" in {count} queries{f', or up to {most} if it must be asked in other ways' if most > count else ''}"
         )
         if budget.limit is not None and budget.used + count > budget.limit:
@@ -98,7 +98,7 @@ class EndpointSearch(Search):
             return
         is_read = False
         try:
-            # A part of them would give real inputs away for nothing.
+            # A part of them would give real data away for nothing.
             self._afford(count)
             for found in super()._graded_trials(layer):
                 is_read = True

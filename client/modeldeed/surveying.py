@@ -112,7 +112,7 @@ def _survey(
             name: problem for name, problem in problems.items() if isinstance(problem, Damaged)
         }
         spared = {}
-        # Carriers are real inputs, so an endpoint gets them only once every mark's probes have shown nothing.
+        # Carriers are real data, so an endpoint gets them only once every mark's probes have shown nothing.
         rounds = [(mark, fit, not (examination.is_exposing and mark.statement.graded_layers)) for mark, fit in fits]
         for mark, fit, graded in [*rounds, *((mark, fit, True) for mark, fit, graded in rounds if not graded)]:
             if examination.is_exposing and any(findings.values()):

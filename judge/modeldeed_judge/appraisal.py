@@ -202,10 +202,11 @@ def _caveats(replayed: Replay, reader: Reader, reruns: dict[Trial, Rerun]) -> li
         caveats.append("the registry that drew the mark was not asked whether its owner's key had been revoked")
     if Trial.CLAIM_BEYOND_DATA in bench.hearings:
         caveats.append("the training data is undated, and anyone who had learned the probes could have listed them")
-    if any(map(bench.case.has_defaulted, Party)) and bench.case.filing.registry not in reader.registries:
+    was_late = any(map(bench.case.has_defaulted, Party)) or bench.lacks_material is not None
+    if was_late and bench.case.filing.registry not in reader.registries:
         caveats.append("a party was held to be late by the clock of a registry that you have not trusted")
     freeze = bench.case.first(Freeze)
-    if freeze and freeze.period < DAY and (bench.record.examination or any(map(bench.case.has_defaulted, Party))):
+    if freeze and freeze.period < DAY and (bench.record.examination or was_late):
         caveats.append(f"the arbiter gave the parties only {freeze.period} seconds for each move")
     if bench.case.filing.rehears:
         caveats.append(f"this is the rehearing of case {bench.case.filing.rehears}, and replaces its finding")

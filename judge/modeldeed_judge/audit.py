@@ -94,17 +94,17 @@ class Replay:
             else:
                 setup = set_up(suspect, mark, shown.get(trial), must_run=recorded is not None)
             if setup.calling:
-                model, threshold = (
-                    FrozenSuspect(suspect, task, names, setup),
-                    bench.threshold(mark, record.plan.trusted),
-                )
+                model = FrozenSuspect(suspect, task, names, setup)
+                threshold = bench.threshold(mark, record.plan.trusted)
+                # Stopped at the threshold, any run would seem close to a record that is held just short of it.
+                stop = threshold + (TOLERATED_BITS if recorded and not recorded.reaches(threshold) else 0)
                 if run:
                     gradings = () if shared is None else gradings_in(setup.callings, shared, run.start, model.scores)
-                    found = hear_graded(mark.drawn, parts, gradings, threshold, setup.tries)
+                    found = hear_graded(mark.drawn, parts, gradings, stop, setup.tries)
                 else:
-                    found = hear_each(mark.drawn, parts, model.each_way(), threshold, setup.tries)
+                    found = hear_each(mark.drawn, parts, model.each_way(), stop, setup.tries)
                 # A run that falls short might have got there in a way that the arbiter left out.
-                stands_alone = found.reaches(found.threshold) and setup.callings[found.way] not in on_word
+                stands_alone = found.reaches(threshold) and setup.callings[found.way] not in on_word
                 reruns[trial] = Rerun(recorded, found, lacks_set and not stands_alone)
         return reruns
 
@@ -130,13 +130,16 @@ def _material_in(content: bytes, bench: Bench) -> dict[Party, Material]:
     if not salts:
         raise BadInput("no shared material was used in this case", "leave --material out")
     hint = "if it is the owner's own file, the arbiter's record is false: do not rely on this verdict"
+    opened = {}
     for party, salt in salts.items():
         mark, layer = bench.graded[party]
         if (shared := SharedMaterial(content, salt)).is_committed(mark.statement, layer):
             try:
-                return {party: shared.opened(mark.statement, layer)}
+                opened[party] = shared.opened(mark.statement, layer)
             except Invalid as error:
                 raise BadInput(f"{error.cause}, yet the arbiter says that they used it", hint) from error
+    if opened:
+        return opened
     raise BadInput("material that you gave does not open the mark's commitment with the salt that was recorded", hint)
 
 

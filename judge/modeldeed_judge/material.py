@@ -8,7 +8,6 @@ from modeldeed_marks.graded import Material
 from modeldeed_protocol.cases import Case, Party
 from modeldeed_protocol.encoding import Salt, digest, salted_digest
 from modeldeed_protocol.errors import Invalid
-from modeldeed_protocol.evidence import Bet, Result
 from modeldeed_protocol.statements import Statement
 from modeldeed_protocol.steps import Freeze, Reveal
 
@@ -27,17 +26,11 @@ class SharedMaterial:
         """Raises Invalid. An owner can commit to anything, so it is tried once on scores that say nothing."""
         if not self.is_committed(statement, layer):
             raise Invalid("it is not the shared material that the mark committed to")
-        size = statement.layers[layer].size
-        material = Material.unpacked(self.content, statement.task, size)
+        material = Material.unpacked(self.content, statement.task, statement.layers[layer].size)
         try:
-            count = len(material.carriers)
-            is_usable = material.expected.shape == (count,)
-            grades = material.grades(np.zeros((count, statement.task.classes)))
-            is_usable &= len([Bet(Result.ABSTAIN, grade.stakes) for grade in grades]) == size
-        except Exception:
-            is_usable = False
-        if not is_usable:
-            raise Invalid("the tilt's shared material cannot be used")
+            material.grades(np.broadcast_to(0.0, (len(material.carriers), statement.task.classes)))
+        except np.linalg.LinAlgError as error:
+            raise Invalid("the tilt's shared material cannot be used") from error
         return material
 
 

@@ -18,7 +18,12 @@ from modeldeed_protocol.statements import Classification
 
 SHIFT = "shift/v1"
 SLOPES = (0.1, 0.2, 0.3, 0.45, 0.65, 1.0, 1.5, 2.5)
+MAX_BYTES = 2**28
+MAX_DIRECTIONS = 2**12
 MAX_CARRIERS = 2**15
+MAX_CLASSES = 2**15
+MAX_SCORES = 2**28
+"""Carriers times classes. A small file could otherwise make a reader work through terabytes."""
 MAX_CANDIDATES = 8
 MAX_AXES = 32
 MAX_REFERENCES = 16
@@ -43,7 +48,7 @@ class Material:
     """What all the probes of a tilt share. Probe j is direction j."""
 
     carriers: Array
-    """Ordinary inputs, as the model takes them."""
+    """Inputs, as the model takes them. Each is spliced from two of the owner's, and is as private."""
     candidates: Array
     """For each carrier, the few classes that are read, the base model's first."""
     references: Array
@@ -73,9 +78,13 @@ class Material:
     def unpacked(cls, content: bytes, task: Classification, size: int) -> "Material":
         """Raises Invalid, since an owner can commit to anything."""
         try:
+            if len(content) > MAX_BYTES:
+                raise Invalid("it is too large")
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                if sum(item.file_size for item in archive.infolist()) > len(content):
-                    raise Invalid("it is compressed")
+                # A compressed file can understate its size.
+                files = sorted((item.filename, item.compress_type) for item in archive.infolist())
+            if files != sorted((f"{field.name}.npy", zipfile.ZIP_STORED) for field in fields(cls)):
+                raise Invalid("it is compressed, or holds other files")
             material = cls(**np.load(io.BytesIO(content), allow_pickle=False))
             material._require_fit(task, size)
         except Exception as error:
@@ -87,6 +96,9 @@ class Material:
         numbers = self.references, self.features, self.axes, self.directions
         if not (
             0 < count <= MAX_CARRIERS
+            and task.classes <= min(MAX_CLASSES, MAX_SCORES // count)
+            and size <= MAX_DIRECTIONS
+            and width > 0
             and 0 < models <= MAX_REFERENCES
             and 0 < candidates <= MAX_CANDIDATES
             and 0 < axes <= MAX_AXES
@@ -104,19 +116,24 @@ class Material:
         `scores` has a row for each carrier and a column for each of the mark's classes: logits, probabilities, or a
         lone 1 for a label. A row with NaN stands for a carrier that got no usable response.
         """
+        return self.grades_from(self.on_candidates(scores))
+
+    def on_candidates(self, scores: Array, start: int = 0) -> Array:
+        """All that is read of the scores of some carriers in a row."""
+        return np.take_along_axis(np.asarray(scores), self.candidates[start : start + len(scores)], 1)
+
+    def grades_from(self, on_candidates: Array) -> list[Grade]:
         with np.errstate(all="ignore"):
-            shifts = self.shifts(scores)
+            shifts = self._shifts(on_candidates)
             sizes = np.nan_to_num(np.abs(shifts) / np.sqrt(np.mean(shifts**2)), posinf=0)
         stakes = np.minimum(1000 * np.tanh(np.outer(sizes, SLOPES)), 999).astype(int).tolist()
         return [
             Grade(int(shift > 0) if any(row) else None, tuple(row)) for shift, row in zip(shifts, stakes, strict=True)
         ]
 
-    def shifts(self, scores: Array) -> Array:
+    def _shifts(self, on_candidates: Array) -> Array:
         """Along each direction, what no mix of the references explains. That cancels the bias that students share."""
-        seen = self._projected(
-            self._seen(np.take_along_axis(np.asarray(scores), self.candidates, 1).astype(np.float64))
-        )
+        seen = self._projected(self._seen(on_candidates.astype(np.float64)))
         left = seen - self._explicable @ (self._explicable.T @ seen)
         return left if np.abs(left).max() > NOTHING_LEFT * np.abs(seen).max() else np.zeros(len(self))
 

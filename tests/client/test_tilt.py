@@ -121,7 +121,8 @@ def test_a_filter_that_declines_every_trigger_does_not_hide_the_tilt(tilted):
 def test_no_earlier_consent_sends_a_carrier(tilted, share):
     finding = modeldeed.check("mark", suspect := watched(tilted.student), share=share)
     assert not finding and not carriers_in(suspect.seen, tilted)
-    assert "2000 of your real inputs, its carriers, in 2000 queries; allow it with --share-carriers" in finding.notes[0]
+    assert "2000 splices of your real inputs, its carriers, in 2000 queries" in finding.notes[0]
+    assert "allow it with --share-carriers" in finding.notes[0]
 
 
 def test_consent_is_sought_only_once_the_probes_have_shown_nothing(tilted):

@@ -14,6 +14,7 @@ import modeldeed
 from modeldeed import arbiter, dispute
 from modeldeed.connection import Connection
 from modeldeed.holding import kept_notices
+from modeldeed_judge.audit import TOLERATED_BITS
 from modeldeed_judge.suspect import FrozenSuspect
 from modeldeed_marks.files import manifest_of
 from modeldeed_protocol.errors import BadInput, NotFound, Refused
@@ -302,6 +303,20 @@ def test_an_arbiter_cannot_buy_bits_with_rare_lies_in_a_long_run(court, claimant
     with monkeypatch.context() as patch:
         patch.setattr(FrozenSuspect, "respond", one_lie_in_fifty)
         assert decided(court, frozen(court, path)).outcome == "upheld"
+    assert not modeldeed.audit_case("verdict.case", suspect=path).follows
+
+
+def test_an_arbiter_cannot_fail_a_true_claim_by_lying_once_it_is_nearly_there(court, claimant, make_mark, monkeypatch):
+    (deed, path), honest = make_mark(), FrozenSuspect.respond
+
+    def true_for_a_while(model, probe):
+        return honest(model, probe) if (deed.probes @ probe).argmax() < 21 else "none"
+
+    dispute.reveal(case := frozen(court, path))
+    with monkeypatch.context() as patch:
+        patch.setattr(FrozenSuspect, "respond", true_for_a_while)
+        verdict = decided(court, case)
+    assert verdict.outcome == "not shown" and verdict.threshold - TOLERATED_BITS < verdict.bits
     assert not modeldeed.audit_case("verdict.case", suspect=path).follows
 
 

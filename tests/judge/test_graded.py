@@ -14,6 +14,7 @@ from modeldeed import arbiter, dispute, stored
 from modeldeed.arbiter import presiding, recording
 from modeldeed.holding import holding_of
 from modeldeed.vault import StoredMark, material_file
+from modeldeed_judge.audit import TOLERATED_BITS
 from modeldeed_judge.material import SharedMaterial
 from modeldeed_judge.record import CaseFile, Graded, PublishedRun, Record, Trial
 from modeldeed_judge.suspect import FrozenSuspect, gradings_in
@@ -60,13 +61,13 @@ def forced(court, suspect, **options):
 def test_a_copy_with_only_the_tilt_loses_a_whole_audited_case(court, tilted, thief):
     suspect = tilted.student.onnx("student")
     opened = dispute.open("mark", suspect, arbiter=court.key, respondent="Thief Ltd")
-    assert "only the tilt" in opened.notes[0] and "2000 of your real inputs" in opened.notes[0]
+    assert "only the tilt" in opened.notes[0] and "2000 splices of your real inputs" in opened.notes[0]
     arbiter.hear(case := opened.case, home=court.arbiter)
     assert "dispute exhibit" in run_json("dispute", "reveal", case)["next_command"] == dispute.status(case).next_command
     assert arbiter.hear(case, home=court.arbiter, go_on=True).to_move == "claimant"
     with pytest.raises(Refused, match="they have until"):
         arbiter.decide(case, home=court.arbiter)
-    with pytest.raises(dispute.ConsentNeeded, match="2000 of your real inputs"):
+    with pytest.raises(dispute.ConsentNeeded, match="2000 splices of your real inputs"):
         dispute.exhibit(case)
     invitation = arbiter.hear(case, exhibits=[dispute.exhibit(case, share=True).file], home=court.arbiter).file
     assert any("cannot rerun" in note for note in dispute.status(invitation, home=thief).notes)
@@ -135,6 +136,7 @@ def test_swapped_material_is_refused_and_after_the_deadline_the_claim_fails(cour
     verdict = arbiter.decide(case, output="verdict.case", home=court.arbiter).verdict
     assert (verdict.outcome, verdict.opened) == ("not shown", 0)
     assert "did not reach the arbiter" in notes(page="page.html") and "no usable shared material" in notes()
+    assert "only 2 seconds" in notes()
 
 
 @pytest.mark.parametrize("content", [b"", b"rubbish", unusable(small_material()).packed(), small_material(9).packed()])
@@ -178,7 +180,7 @@ def test_recorded_grades_must_give_the_verdict(court, tilted, tamper, monkeypatc
 def test_stakes_fitted_to_the_answers_are_caught_with_the_material_and_by_the_rehearing(
     court, tilted, thief, monkeypatch
 ):
-    suspect, honest, answers = tilted.innocent.onnx("innocent"), Material.grades, tilted.mark.answers(TILT)
+    suspect, honest, answers = tilted.innocent.onnx("innocent"), Material.grades_from, tilted.mark.answers(TILT)
 
     def fitted(material, scores):
         pairs = zip(honest(material, scores), answers, strict=True)
@@ -186,7 +188,7 @@ def test_stakes_fitted_to_the_answers_are_caught_with_the_material_and_by_the_re
 
     case = forced(court, suspect, respondent="Innocent Ltd")
     with monkeypatch.context() as patch:
-        patch.setattr(Material, "grades", fitted)
+        patch.setattr(Material, "grades_from", fitted)
         assert decided(court, case, respondent=thief, accept=True).outcome == "upheld"
     assert not modeldeed.audit_case("verdict.case", suspect=suspect, home=thief).follows
     caught = modeldeed.audit_case("verdict.case", suspect=suspect, material=material_of(tilted))
@@ -241,7 +243,7 @@ def test_an_endpoint_gets_each_carrier_once_and_an_outage_only_delays_the_case(c
     with serve(tilted.student, shape=(-1, WIDTH), before=outage) as server:
         assert modeldeed.check("mark", modeldeed.Endpoint(server.url, batch=64), share_carriers=True)
         dispute.reveal(case := frozen(court, server.url, respondent="Thief Ltd", hearing={"release": server.url}))
-        with pytest.raises(dispute.ConsentNeeded, match=f"send those inputs to {server.url} in 2000"):
+        with pytest.raises(dispute.ConsentNeeded, match=f"send those splices to {server.url} in 2000"):
             dispute.exhibit(case)
         server.inputs.clear()
         state.down_after = 640
@@ -305,3 +307,45 @@ def test_a_model_that_is_too_slow_gives_no_grades_rather_than_some(court, tilted
     verdict = decided(court, case)
     assert (verdict.outcome, verdict.opened) == ("not shown", 0) and "failed on the carriers" in notes()
     assert not modeldeed.audit_case("verdict.case", suspect="student.onnx", material=material_of(tilted)).follows
+
+
+def test_an_arbiter_cannot_hold_a_true_claim_just_short_of_the_threshold(court, tilted, monkeypatch):
+    suspect, honest, answers = tilted.student.onnx("student"), Material.grades_from, tilted.mark.answers(TILT)
+
+    def stinted(material, scores):
+        grades = honest(material, scores)
+        matches = [index for index, grade in enumerate(grades) if grade.reading == answers[index]][:66]
+        return [grade._replace(stakes=(999 * (index in matches),) * 8) for index, grade in enumerate(grades)]
+
+    case = forced(court, suspect)
+    with monkeypatch.context() as patch:
+        patch.setattr(Material, "grades_from", stinted)
+        verdict = decided(court, case)
+    assert verdict.outcome == "not shown" and verdict.threshold - TOLERATED_BITS < verdict.bits
+    caught = modeldeed.audit_case("verdict.case", suspect=suspect, material=material_of(tilted))
+    assert not caught.follows and "not the suspect's" in caught.reason
+
+
+def test_no_failure_of_an_endpoint_moves_where_its_requests_are_cut(court, claimant, monkeypatch):
+    tilted, requests = tilted_mark(carriers=300), itertools.count()
+
+    def overloaded(request):
+        return Reply(413, {}) if server.inputs and next(requests) == 20 else None
+
+    # Before service an endpoint's slowness only delays the case.
+    monkeypatch.setattr(recording, "WAY_SECONDS", 1e-9)
+    with serve(tilted.student, shape=(-1, WIDTH), before=overloaded) as server:
+        case = forced(court, server.url, hearing={"suspect": server.url})
+        server.batches.clear()
+        assert decided(court, case).outcome == "upheld"
+    assert {len(batch) for batch in server.batches} == {1}
+
+
+def test_the_arbiter_keeps_no_material_of_a_withdrawn_case(court, tilted):
+    case = forced(court, tilted.student.onnx("student"))
+    arbiter.hear(case, exhibits=[dispute.exhibit(case, share=True).file], home=court.arbiter)
+    (kept,) = court.arbiter.path.glob("cases/*/claimant-material")
+    assert kept.stat().st_mode & 0o777 == 0o600
+    dispute.withdraw(case)
+    arbiter.hear(case, home=court.arbiter)
+    assert not kept.exists()

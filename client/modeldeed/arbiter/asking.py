@@ -55,10 +55,13 @@ def holds_files(folder: Path) -> bool:
     return folder.exists() and not any((folder / name).exists() for name in (ADDRESS, DESCRIPTION))
 
 
-def kept_endpoint(folder: Path, batch: int | None = 1) -> Endpoint:
-    """The claimant named the host, so it gets no credential but those that the arbiter wrote down for it."""
+def kept_endpoint(folder: Path) -> Endpoint:
+    """The claimant named the host, so it gets no credential but those that the arbiter wrote down for it.
+
+    Inputs go singly. A larger request is halved if it is refused, so whoever could load the server would cut them.
+    """
     source = folder / DESCRIPTION if (folder / DESCRIPTION).exists() else (folder / ADDRESS).read_text()
-    return Endpoint(source, batch=batch, may_borrow_token=False)
+    return Endpoint(source, batch=1, may_borrow_token=False)
 
 
 class AskedEndpoint:
@@ -102,7 +105,7 @@ class AskedEndpoint:
 
 
 class AskedCarriers:
-    """Carriers are ordinary inputs and show no answer, so they go in batches and with no decoys."""
+    """Carriers look like ordinary inputs and show no answer, so they go with no decoys."""
 
     def __init__(self, live: LiveCase, folder: Path, mark: Admitted, setup: Setup) -> None:
         self._live, self._folder, self._mark, self._setup = live, folder, mark, setup
@@ -129,5 +132,5 @@ class AskedCarriers:
 
     @functools.cached_property
     def _suspect(self) -> FrozenSuspect:
-        endpoint = kept_endpoint(self._folder, batch=None)
+        endpoint = kept_endpoint(self._folder)
         return FrozenSuspect(endpoint, self._mark.statement.task, self._mark.holding.names, self._setup)

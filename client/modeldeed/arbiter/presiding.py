@@ -82,6 +82,7 @@ def hear(
             status = freeze(live, suspect, release, period, exhibits, go_on)
         else:
             status = _carry_on(live, exhibits, go_on)
+        forget_material(live)
         runs_files = holds_files(suspect_folder(live)) or live.case.first(CallForSeals)
         return replace(status, notes=(*status.notes, _UNCONFINED)) if runs_files and not has_landlock() else status
 

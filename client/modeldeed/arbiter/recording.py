@@ -1,6 +1,7 @@
 """Gathering a case's record from the relay and the arbiter's own folder, and running its models."""
 
 import functools
+import math
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -25,7 +26,7 @@ from modeldeed_protocol.encoding import Digest, Key, decode, digest
 from modeldeed_protocol.errors import Invalid
 from modeldeed_protocol.receipts import Notarised
 from modeldeed_protocol.registration import verify_draw
-from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Step
+from modeldeed_protocol.steps import Answer, Examine, Freeze, FreezeCounterClaim, Serve, Step
 from modeldeed_protocol.titles import holders
 
 WAY_SECONDS = 3600
@@ -90,12 +91,15 @@ def bench_for(live: LiveCase) -> Bench:
         assert shared
         with stored.reading(live.folder):
             material = shared.opened(mark.statement, run.layer)
+        seconds: float = WAY_SECONDS
         if claim.endpoint and not party:
             scores = AskedCarriers(live, folder, mark, setup).scores
+            # Its responses are kept, so a slow one, like an outage, only delays a case until there is a respondent.
+            seconds = seconds if case.first(Serve) else math.inf
         else:
             path = sealed_model(live, party) if party else model_in(folder)
             scores = FrozenSuspect(path, mark.statement.task, mark.holding.names, setup).scores
-        return gradings_in(setup.callings, material, run.start, scores, WAY_SECONDS)
+        return gradings_in(setup.callings, material, run.start, scores, seconds)
 
     return Bench(record, case, responder, grader)
 

@@ -99,7 +99,10 @@ def _warnings(mark: StoredMark, rehearsal: Rehearsal) -> list[str]:
 
 def _needs_material(mark: StoredMark, layer: int, why: str) -> str:
     count = len(material_of(mark, layer).carriers)
-    return f"{why}, so after you reveal, the arbiter will need its shared material, with {count} of your real inputs"
+    return (
+        f"{why}, so after you reveal, the arbiter will need its shared material,"
+        f" with {count} splices of your real inputs"
+    )
 
 
 def file_claim(

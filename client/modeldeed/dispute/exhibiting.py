@@ -63,10 +63,10 @@ def _hand_over_material(live: LiveCase, layer: int, path: Path, share: bool) -> 
     count = len(material_of(mark, layer).carriers)
     if not share:
         most = most_queries(count, likely_tries(known_of(mark)))
-        queries = f", and they would send those inputs to {brief.endpoint} in {count} to about {most} queries"
+        queries = f", and they would send those splices to {brief.endpoint} in {count} to about {most} queries"
         raise ConsentNeeded(
-            f"this would give the arbiter the tilt's shared material, which is {count} of your real inputs and all its"
-            f" secret directions{queries if brief.endpoint else ''}"
+            f"this would give the arbiter the tilt's shared material, which is {count} splices of your real inputs and"
+            f" all its secret directions{queries if brief.endpoint else ''}"
         )
     mark.spend(Span(layer, 0, mark.statement.layers[layer].size, "shown"))
     write_material(live, mark, layer, path)

@@ -36,7 +36,7 @@ LIMIT_FACTOR = 6
 HAND_OVER = "the arbiter cannot read the tilt without its shared material, which you hand over outside the relay"
 
 _UNPUBLISHABLE = (
-    "a run of the tilt cannot be published, since it is read through your real inputs and secret directions"
+    "a run of the tilt cannot be published, since it is read through secret directions and splices of your data"
 )
 
 

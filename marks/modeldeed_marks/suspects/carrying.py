@@ -36,12 +36,10 @@ class Carrying:
         fixed = calling.fixed_batch or 1
         self._batch = max(BATCH // fixed, 1) * fixed
         self._parts: list[Array] = []
-        self.failure: SuspectFailed | None = None
-
-    @property
-    def predicted(self) -> list[int | None]:
+        """For each batch, the scores of the candidates alone, since there may be very many classes."""
+        self.predicted: list[int | None] = []
         """A class for each carrier that has gone so far."""
-        return [None if np.isnan(row).any() else int(row.argmax()) for part in self._parts for row in part]
+        self.failure: SuspectFailed | None = None
 
     @cached_property
     def agreement(self) -> float:
@@ -53,19 +51,20 @@ class Carrying:
 
     @property
     def does_task(self) -> bool:
-        return self.agreement > 0 and performs_task(self.agreement, self._parts[0].shape[1])
+        return performs_task(self.agreement, len(self._material.axes))
 
     @property
     def beats_guessing(self) -> bool:
-        return self.agreement > 0 and self.agreement > 1 / self._parts[0].shape[1]
+        return self.agreement > 1 / len(self._material.axes)
 
     @property
     def was_graded(self) -> bool:
-        return sum(map(len, self._parts)) == len(self._material.carriers)
+        return len(self.predicted) == len(self._material.carriers)
 
     def grades(self) -> list[Grade] | None:
         """None if the suspect failed on any batch."""
-        return self._material.grades(np.concatenate(self._parts)) if self._read(len(self._material.carriers)) else None
+        is_whole = self._read(len(self._material.carriers))
+        return self._material.grades_from(np.concatenate(self._parts)) if is_whole else None
 
     def _read(self, count: int) -> bool:
         starts = range(len(self._parts) * self._batch, count, self._batch)
@@ -73,7 +72,9 @@ class Carrying:
             self._afford(count - starts.start)
             try:
                 for start in starts:
-                    self._parts.append(self._scores_of(self._material.carriers[start : start + self._batch]))
+                    scores = self._scores_of(self._material.carriers[start : start + self._batch])
+                    self._parts.append(self._material.on_candidates(scores, start))
+                    self.predicted += [None if np.isnan(row).any() else int(row.argmax()) for row in scores]
             except SuspectBroke:
                 raise
             except SuspectFailed as failure:
