@@ -67,7 +67,7 @@ def mark(draw):
     def marked(subject, **options):
         layers, answers = draw(subject)
         embedded = embed(subject, layers, answers, **{"threshold": 128, "progress": lambda *_: None, **options})
-        return SimpleNamespace(model=embedded.model, cost=embedded.cost, layers=layers, answers=answers)
+        return SimpleNamespace(**vars(embedded), layers=layers, answers=answers)
 
     return marked
 

@@ -16,7 +16,7 @@ from modeldeed_marks.schemes import SCHEMES, tilt, triggers
 from modeldeed_marks.training.batchnorm import refresh_statistics
 from modeldeed_marks.training.cost import Cost, measure_cost
 from modeldeed_marks.training.distilling import allow_gradients, distil, trainable_copy
-from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, suited_threads
+from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, flushing_denormals, suited_threads
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.slack import find_slack
 from modeldeed_marks.training.steering import steer
@@ -122,7 +122,13 @@ def unmarked_control(subject: Subject, layers: list[ProbeSet]) -> nn.Module:
 
 @contextmanager
 def _training(subject: Subject) -> Iterator[None]:
-    with fixed_randomness(), suited_threads(subject.model), torch.inference_mode(False), torch.enable_grad():
+    with (
+        fixed_randomness(),
+        suited_threads(subject.model),
+        flushing_denormals(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
         yield
 
 

@@ -69,6 +69,17 @@ def suited_threads(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Dead units' moments and unlikely classes' probabilities fall into the range where a CPU is many times slower."""
+    wasflushing = float(torch.tensor(1e-37) / 1000) == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(wasflushing)
+
+
+@contextmanager
 def silence() -> Iterator[None]:
     """Torch's exporters print, warn and log even when all is well."""
     level = logging.root.manager.disable

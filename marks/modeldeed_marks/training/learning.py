@@ -1,8 +1,8 @@
 """Ordinary training, as a thief would do it: for attacks, for stand-in students, and for rehearsals."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from modeldeed_marks.probes import Array
-from modeldeed_marks.training.isolation import clone, suited_threads
+from modeldeed_marks.training.isolation import clone, flushing_denormals, suited_threads
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.running import device_of, precision_of
 from modeldeed_marks.training.traced import TracedModel
@@ -97,7 +97,7 @@ def learn(
         with _TrainingMode() if is_traced else nullcontext():
             return loss_of(batch)
 
-    with suited_threads(model), _flushing_denormals():
+    with suited_threads(model), flushing_denormals():
         _descend(optimiser, training_loss, rows, epochs, adjust)
     return model.eval()
 
@@ -133,17 +133,6 @@ def _descend(
                 optimiser.step()
                 schedule.step()
     optimiser.zero_grad()
-
-
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """The moments of dead units decay into the range where a CPU is many times slower."""
-    was_flushing = float(torch.tensor(1e-37) / 1000) == 0
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(was_flushing)
 
 
 class _TrainingMode(TorchFunctionMode):

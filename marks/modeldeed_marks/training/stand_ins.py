@@ -38,7 +38,7 @@ class Plain(nn.Module):
         self._takes_tokens = self.image is None and not real.is_floating_point()
         self.register_buffer("tokens", torch.randn(TOKEN_BUCKETS * self._takes_tokens, TOKEN_WIDTH))
         sample = self._as_numbers(real[:SAMPLE])
-        spread, centre = torch.std_mean(sample, (0, 2, 3) if self.image else 0, keepdim=True)
+        spread, centre = torch.std_mean(sample, (0, 2, 3) if self.image else 0, correction=0, keepdim=True)
         self.register_buffer("centre", centre)
         self.register_buffer("spread", torch.where(spread > 0, spread, 1))
         self.shape = tuple(sample.shape[1:])
