@@ -10,6 +10,8 @@ LITTLE_DATA = 5000
 SMALL_INPUT = 1024
 LATER_RATE = 0.04
 TILTING_STEPS = 2500
+TILTING_RATE = 0.05
+"""At most. Larger steps change labels that the tilt does not ask for, at its expense."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,15 @@ class Recipe:
         rate = min(0.1, max(0.005, 32 / math.sqrt(subject.weight_count)))
         steps = max(600, probes * 2 // 3)
         if has_surroundings(subject):
-            return cls(TILTING_STEPS, rate, real=96, blends=0, on_data_weight=0.6, final_emphasis=0.25, drifts=6)
+            return cls(
+                TILTING_STEPS,
+                min(rate, TILTING_RATE),
+                real=96,
+                blends=0,
+                on_data_weight=0.6,
+                final_emphasis=0.25,
+                drifts=6,
+            )
         if len(subject.training) >= LITTLE_DATA:
             # Real inputs alone pin the model down, which leaves more room for probes among them.
             return cls(steps, rate, real=72, blends=6, on_data_weight=0.35, final_emphasis=0.25)
