@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 
 from modeldeed.cli.output import table
-from modeldeed_marks.stress import Report, Result
+from modeldeed_marks.stress import Report, Result, Step
 
 MARKS = ("default", "adi")
 CONTROL = "independent"
@@ -19,9 +19,9 @@ ROWS = {
     "chains and votes": (64, "vote extraction-tuned extraction-other-tuned"),
 }
 KEY = """\
-Each cell is the fewest bits among the steps that count, in the worst run. A step counts if its accuracy is half a
-point above the baseline's. A sweep ends once a counting step is under 64 bits, so such a cell could be lower still;
-Adi's row then ends too.
+Each cell is the fewest bits among the steps that count, in the worst run, and that step's accuracy. A step counts
+if it is half a point above the baseline's. A sweep ends once a counting step is under 64 bits, so such a cell
+could be lower still; Adi's row then ends too.
 <  short of the target      ?  in some run an attack failed or had no counting step, which is no pass
 *  in some run an attack did not apply      n/a  it never did      -  not run"""
 
@@ -65,6 +65,8 @@ def lines(runs: Sequence[Run], architectures: Sequence[str]) -> list[str]:
             for words, names in ((title, listed.split()), *((f"- {name}", [name]) for name in listed.split())):
                 shown = f">= {target}" if words == title else ""
                 yield row(words, shown, lambda runs, names=names, target=target: _bits(_of(runs, names), target))
+                if names == ["extraction"]:
+                    yield row("  on all inputs", "", lambda runs: _first_steps(_of(runs, ["extraction"])))
         yield row("independent models", "never", lambda runs: _controls(_of(runs, [CONTROL])))
 
     return table(rows())
@@ -77,9 +79,19 @@ def _of(runs: list[Run], names: list[str]) -> list[Result]:
 def _bits(results: list[Result], target: int) -> str:
     outcomes = {result.outcome for result in results}
     doubt = " ?" if outcomes & {"no step counts", "failed"} else ""
-    if bits := [result.fewest_bits for result in results if result.fewest_bits is not None]:
-        return f"{int(min(bits))}{' <' if min(bits) < target else ''}{doubt}{' *' * ('not applicable' in outcomes)}"
+    if steps := [result.weakest for result in results if result.weakest]:
+        worst = min(steps, key=lambda step: step.bits)
+        return f"{_cell(worst)}{' <' * (worst.bits < target)}{doubt}{' *' * ('not applicable' in outcomes)}"
     return doubt.strip() or ("n/a" if results else "-")
+
+
+def _first_steps(results: list[Result]) -> str:
+    steps = [result.steps[0] for result in results if result.steps]
+    return _cell(min(steps, key=lambda step: step.bits)) if steps else "-"
+
+
+def _cell(step: Step) -> str:
+    return f"{int(step.bits)} at {step.accuracy:.1f}%"
 
 
 def _controls(results: list[Result]) -> str:
