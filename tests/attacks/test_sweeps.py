@@ -147,10 +147,9 @@ def test_a_result_depends_on_the_seed_and_not_on_what_ran_before(scene, hasty):
 def test_a_graded_layer_is_read_on_its_carriers_and_exposes_nothing(scene):
     stress, dice = scene(), np.random.default_rng(0)
     thief, carriers = stress.thief, stress.validation.inputs
-    references = thief.scorer(thief.baseline)(carriers).numpy()[None]
-    material = Material(
-        carriers.numpy(), dice.normal(size=(len(carriers), 40)), dice.normal(size=(200, 40, 10)), references
-    )
+    logits, candidates = thief.logits(thief.baseline, carriers).topk(5)
+    shape = dice.normal(size=(len(carriers), 40)), np.eye(10), dice.normal(size=(200, 40, 10))
+    material = Material(carriers.numpy(), candidates.numpy(), logits.numpy()[None], *shape)
     answers = [grade.reading or 0 for grade in material.grades(thief.scorer(thief.model)(carriers).numpy())]
     stress.mark = Mark("tilted", [ProbeSet.graded("tilt/v1", material)], [np.array(answers)], 1)
     assert stress.marked.present and stress.run(*chosen(["unlearning"])).outcome == "not applicable"
