@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
-from modeldeed_protocol.encoding import ID_BYTES, SALT_BYTES, Id, Message, Salt, decode, encode
+from modeldeed_protocol.encoding import ID_BYTES, SALT_BYTES, Id, Message, Salt, decode, encode, type_of
 from modeldeed_protocol.errors import BadInput, Damaged, Invalid, Unsupported
 from modeldeed_registry import durable
 
@@ -17,10 +17,6 @@ PathLike: TypeAlias = str | os.PathLike[str]
 M = TypeVar("M", bound=Message)
 
 MAX_GIVEN_BYTES = 2**31
-
-
-class _Typed(msgspec.Struct):
-    type: str
 
 
 def new_salt() -> Salt:
@@ -74,8 +70,8 @@ def read_given(path: PathLike, kind: type[M], what: str) -> M:
     try:
         # A tool may have reindented, reordered or escaped it. Every signature is over the canonical form.
         content = encode(msgspec.json.decode(given_bytes(path, what).decode("utf-8-sig")))
-        found = msgspec.json.decode(content, type=_Typed).type
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        found = type_of(content)
+    except (msgspec.DecodeError, Invalid, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not {what}, or is cut off", "check the path, or ask for the file again") from error
     if found.rpartition("/")[0] != wanted.rpartition("/")[0]:
         raise BadInput(f"{path} is not {what}, but a {found[:60]!r}", "check the path")

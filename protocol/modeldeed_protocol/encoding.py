@@ -32,6 +32,10 @@ class Message(Fields, frozen=True, tag_field="type"):
     """Anything signed, hashed, sent or stored whole. Its type names its version."""
 
 
+class _Typed(msgspec.Struct):
+    type: str
+
+
 # With ASCII keys, no floats and integers below 2^53, sorted and compact JSON is RFC 8785's canonical form.
 encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -45,6 +49,14 @@ def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     if encode(message) != bytes(data):
         raise Invalid("malformed message (it is not canonical JSON with a type)")
     return message
+
+
+def type_of(data: bytes | msgspec.Raw) -> str:
+    """Which message this says it is, before anything else in it is read."""
+    try:
+        return msgspec.json.decode(data, type=_Typed).type
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Invalid("malformed message (it has no type)") from error
 
 
 def embed(message: Message) -> msgspec.Raw:

@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 
-import msgspec
 from msgspec.structs import replace
 
 from modeldeed_protocol.checkpoints import Checkpoint, LogKey
+from modeldeed_protocol.encoding import type_of
 from modeldeed_protocol.errors import Invalid, NotFound, Refused
 from modeldeed_protocol.receipts import DrawEntry, Entry, StepEntry, decode_entry
 from modeldeed_protocol.signing import Signed
@@ -30,13 +30,9 @@ _PUBLIC_STEPS = {kind.__struct_config__.tag for kind in PUBLIC_STEPS}
 _BREACHES = (Invalid, NotFound, Refused)
 
 
-class _Typed(msgspec.Struct):
-    type: str
-
-
 def submission_of(signed: Signed) -> Submission:
     """For a statement, a seal or a notice."""
-    return _KINDS.get(_type_of(signed), Publishing)(signed)
+    return _KINDS.get(type_of(signed.message), Publishing)(signed)
 
 
 def replay(key: LogKey, tables: Tables, edge: Edge, chunks: Iterable[Sequence[bytes]], checkpoint: str) -> None:
@@ -76,7 +72,7 @@ def open_entry(entry: Entry) -> Submission:
     """Check all that can be checked of one entry alone."""
     if isinstance(entry, DrawEntry):
         return Drawing(entry.signed)
-    if isinstance(entry, StepEntry) or (kind := _type_of(entry.signed)) in _PUBLIC_STEPS:
+    if isinstance(entry, StepEntry) or (kind := type_of(entry.signed.message)) in _PUBLIC_STEPS:
         return Relayed(entry)
     if _KINDS.get(kind) is Drawing:
         raise Invalid("it is a statement without a draw")
@@ -101,10 +97,3 @@ def _admit_all(ledger: Ledger, chunk: Sequence[bytes], entries: Sequence[Entry])
             raise Invalid(f"entry {ledger.start + number} should not be in the log: {error.cause}") from error
         ledger.time = entry.time
         ledger.append(content, submission.filed_under)
-
-
-def _type_of(signed: Signed) -> str:
-    try:
-        return msgspec.json.decode(signed.message, type=_Typed).type
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Invalid("malformed message (it has no type)") from error
