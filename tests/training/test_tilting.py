@@ -164,7 +164,8 @@ def test_two_classes_or_a_thousand_get_a_tilt_of_bounded_size(classes, draw):
     assert strongest_run(layers[-1], answers[-1], lambda _: ideal.numpy(), mark_size=3000).reaches(64)
 
 
-def test_little_data_gets_no_tilt(owner):
+def test_little_data_or_very_many_classes_get_no_tilt(owner):
+    assert not surroundings.has_surroundings(replace(owner, head=Head(10_000, probabilities=False)))
     assert all(layer.material is None for layer in make_layers(prepare(owner.model, rows(2000, 1))))
 
 

@@ -75,7 +75,8 @@ def taught_logits(subject: Subject, inputs: Tensor) -> Tensor:
 
 
 def splice_count(subject: Subject) -> int:
-    return min(SPLICES, MOST_BYTES // subject.training.inputs[0].nbytes)
+    """They are all held in memory, and so are their logits."""
+    return min(SPLICES, MOST_BYTES // max(subject.training.inputs[0].nbytes, 4 * subject.classes))
 
 
 def _study(subject: Subject, progress: Progress) -> Surroundings:

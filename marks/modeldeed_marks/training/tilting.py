@@ -79,9 +79,8 @@ class Tilting:
 
         def dual() -> Tensor:
             solver.zero_grad()
-            value: Tensor = (logits + features @ push()).logsumexp(
-                1
-            ).double().sum() / count - steps.double() @ wanted.double()
+            totals: Tensor = (logits + features @ push()).logsumexp(1)
+            value: Tensor = totals.double().sum() / count - steps.double() @ wanted.double()
             value.backward()  # type: ignore[no-untyped-call]
             return value
 
