@@ -1,16 +1,14 @@
 """The tilt, on a model that is really trained and students that are really extracted from it."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from modeldeed_marks.attacks import fine_tune
 from modeldeed_marks.graded import Material
-from modeldeed_marks.training import make_layers, prepare, preparing, recipe, stand_ins, surroundings, unmarked_control
+from modeldeed_marks.training import make_layers, prepare, preparing, stand_ins, surroundings, unmarked_control
 from modeldeed_marks.training.cost import disagreement, expected_loss
 from modeldeed_marks.training.drifting import Drift
 from modeldeed_marks.training.logits import Head
@@ -18,8 +16,7 @@ from modeldeed_marks.training.splicing import Splicer
 from modeldeed_marks.training.tilting import MOST_POINTS, Tilting
 from modeldeed_marks.weighing import strongest_run
 from modeldeed_protocol.statements import Classification
-
-COLUMNS, CLASSES = 40, 10
+from support.clouds import CLASSES, COLUMNS, accuracy, rows, shorten_tilting, trained
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -27,35 +24,8 @@ def brief():
     with pytest.MonkeyPatch.context() as patch:
         for step in ("trace", "pack", "try_onnx"):
             patch.setattr(preparing, step, lambda *arguments: b"")
-        patch.setattr(surroundings, "SPLICES", 16_000)
-        patch.setattr(stand_ins, "DENSE_PASSES", 100_000)
-        patch.setattr(stand_ins, "CONVOLUTIONAL_PASSES", 16_000)
-        patch.setattr(recipe, "TILTING_STEPS", 1200)
+        shorten_tilting(patch)
         yield
-
-
-def rows(count, seed, classes=CLASSES):
-    """Overlapping clouds, so that the best model is torn over some inputs."""
-    centres = torch.randn(classes, COLUMNS, generator=torch.Generator().manual_seed(0)) * 0.5
-    dice = torch.Generator().manual_seed(seed)
-    labels = torch.randint(classes, (count,), generator=dice)
-    return centres[labels] + torch.randn(count, COLUMNS, generator=dice), labels
-
-
-def dense(*widths):
-    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
-
-
-def trained(inputs, labels, *widths, epochs=4):
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(len(widths))
-        return fine_tune(dense(COLUMNS, *widths), inputs, labels, epochs=epochs, rate=3e-3)
-
-
-@torch.no_grad()
-def accuracy(model, inputs, labels):
-    return 100 * float((model(inputs).argmax(1) == labels).float().mean())
 
 
 @torch.no_grad()

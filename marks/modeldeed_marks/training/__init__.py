@@ -1,8 +1,9 @@
 """Everything that needs torch: checking a model and its data, making probes, embedding, exporting and loading."""
 
 from modeldeed_marks.training.archive import load_trainable, save_trainable
+from modeldeed_marks.training.candidates import Embedded
 from modeldeed_marks.training.cost import Cost
-from modeldeed_marks.training.embedding import Embedded, embed, unmarked_control
+from modeldeed_marks.training.embedding import embed, unmarked_control
 from modeldeed_marks.training.exporting import export_onnx
 from modeldeed_marks.training.layers import make_layers
 from modeldeed_marks.training.loading import Source, load_model, open_source

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,61 +13,25 @@ from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet, Progress
 from modeldeed_marks.schemes import SCHEMES, tilt, triggers
-from modeldeed_marks.training.batchnorm import refresh_statistics
-from modeldeed_marks.training.cost import Cost, measure_cost
+from modeldeed_marks.training.candidates import Embedded, Search, part_way, refusal
 from modeldeed_marks.training.distilling import allow_gradients, distil, trainable_copy
 from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, flushing_denormals, suited_threads
 from modeldeed_marks.training.recipe import Recipe
 from modeldeed_marks.training.slack import find_slack
 from modeldeed_marks.training.steering import steer
-from modeldeed_marks.training.strength import FIRM, Earlier, Strength, bits_held, strength_of
+from modeldeed_marks.training.strength import FIRM, Earlier, bits_held, strength_of
 from modeldeed_marks.training.subject import Subject
 from modeldeed_marks.training.surroundings import has_surroundings, surroundings_of
 from modeldeed_marks.training.tilting import Tilting
-from modeldeed_protocol.errors import BadInput, Refused
+from modeldeed_protocol.errors import BadInput
 
 ROUNDS = 6
-SHARES = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6)
-"""How much of a round's change to keep, tried in turn until the cost is low enough."""
 WRECKED = 5.0
 """Points over the allowed cost that call for a much lower rate."""
 EARLIER_PER_LESSON = 512
 """Each step takes as many probes from every lesson, so a long line of versions makes several."""
 STEERING_ROUNDS = ((4.0, 0.4), (1.0, 0.0))
 """The margin in logits and the pruning rehearsed: first a mark that withstands more, then one that costs less."""
-
-
-@dataclass(frozen=True)
-class Embedded:
-    model: nn.Module
-    cost: Cost
-    holds: tuple[int, ...] = ()
-    """The bits that each layer could show."""
-
-
-@dataclass
-class _Search:
-    """The candidates so far, and the firmest of those that are cheap enough."""
-
-    subject: Subject
-    max_cost: float
-    strength: Callable[[nn.Module], Strength]
-    tried: list[tuple[Cost, Strength]] = field(default_factory=list)
-    best: Embedded | None = None
-    matched: float = 0
-
-    def consider(self, student: nn.Module) -> tuple[Cost, Strength]:
-        """Try as much of the student's change as the cost allows. Returns how the whole of it did."""
-        whole = len(self.tried)
-        for share in SHARES:
-            model = _part_way(self.subject, student, share)
-            cost, strength = measure_cost(self.subject, model), self.strength(model)
-            self.tried.append((cost, strength))
-            if cost.points <= self.max_cost and strength.present and strength.matched > self.matched:
-                self.best, self.matched = Embedded(model, cost), strength.matched
-            if cost.points <= self.max_cost or not strength.present:
-                break
-        return self.tried[whole]
 
 
 def embed(
@@ -86,7 +50,7 @@ def embed(
     """
     _check_arguments(subject, layers, answers, max_cost)
     dice = _dice_for(layers)
-    search = _Search(subject, max_cost, lambda model: strength_of(subject, model, layers, answers, threshold, earlier))
+    search = Search(subject, max_cost, lambda model: strength_of(subject, model, layers, answers, threshold, earlier))
     taught, drawn = _without_tilt(layers, answers)
     if earlier:
         inputs = np.concatenate([mark.probes.inputs for mark in earlier])
@@ -101,7 +65,7 @@ def embed(
             recipe = Recipe.first(subject, total).crowded(total - kept, kept)
             _by_distilling(search, recipe, taught, drawn, _tilting(subject, layers, answers, progress), dice, progress)
     if search.best is None:
-        raise _refusal(search.tried, max_cost, threshold)
+        raise refusal(search.tried, max_cost, threshold)
     return replace(search.best, holds=bits_held(subject, search.best.model, layers, answers))
 
 
@@ -115,7 +79,7 @@ def unmarked_control(subject: Subject, layers: list[ProbeSet]) -> nn.Module:
         recipe = Recipe.first(subject, sum(map(len, _without_tilt(layers, answers)[0])))
         tilting = _tilting(subject, layers, answers, lambda *_: None)
         syllabus = tilting.syllabus(0) if tilting else None
-        return _part_way(
+        return part_way(
             subject, distil(subject.model, subject, [], [], recipe, _dice_for(layers), lambda *_: None, syllabus), 1
         )
 
@@ -152,7 +116,7 @@ def _tilting(subject: Subject, layers: list[ProbeSet], answers: list[Array], pro
 
 
 def _by_distilling(
-    search: _Search,
+    search: Search,
     recipe: Recipe,
     layers: list[ProbeSet],
     answers: list[Array],
@@ -176,7 +140,7 @@ def _by_distilling(
 
 
 def _by_steering(
-    search: _Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
+    search: Search, layers: list[ProbeSet], answers: list[Array], dice: torch.Generator, progress: Progress
 ) -> bool:
     """False if the model has no layer that can be steered."""
     subject, start = search.subject, trainable_copy(search.subject.model)
@@ -202,20 +166,6 @@ def _stage(progress: Progress, done: int) -> Callable[[int, int], None]:
     return partial(progress, f"embedding, round {done + 1}" if done else "embedding")
 
 
-@torch.no_grad()
-def _part_way(subject: Subject, student: nn.Module, share: float) -> nn.Module:
-    """The owner's model, with its weights moved that share of the way to the student's."""
-    model = clone(subject.model)
-    for weight, learned in zip(model.parameters(), student.parameters(), strict=True):
-        if weight.is_floating_point():
-            weight.lerp_(learned, share)
-    # Steering leaves the activations on real inputs, and so their statistics, where they were.
-    if not subject.is_large:
-        with evaluating(model):
-            refresh_statistics(model, subject.training.inputs)
-    return model
-
-
 def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Array], max_cost: float) -> None:
     if not max_cost >= 0:
         raise BadInput(f"max_cost is {max_cost}", "give the points of accuracy that the mark may cost, 0 or more")
@@ -230,25 +180,3 @@ def _check_arguments(subject: Subject, layers: list[ProbeSet], answers: list[Arr
             fits &= has_surroundings(subject) and len(layer.material.axes) == subject.classes
         if not fits or layer.target_classes(drawn).max() >= subject.classes:
             raise BadInput("the probes were made for another model or other data", "use those that the mark began with")
-
-
-def _refusal(tried: list[tuple[Cost, Strength]], max_cost: float, threshold: int) -> Refused:
-    costs = [cost for cost, strength in tried if strength.present]
-    if not costs and (lost := next((strength.lost for _, strength in tried if strength.lost), None)):
-        return Refused(
-            f"the model cannot hold both a new mark and the earlier {lost!r}",
-            "mark a larger model, or start a new line of versions without a parent",
-        )
-    if not costs:
-        bits = max(0.0, *(strength.bits for _, strength in tried))
-        return Refused(
-            f"the model cannot hold the mark: it reached {bits:.0f} bits of the {threshold} needed",
-            "mark a larger model, with a hidden layer",
-        )
-    cost = min(costs, key=lambda cost: cost.points)
-    data = "labelled data" if cost.measure == "disagreement" else "validation data that is new to the model"
-    return Refused(
-        f"the mark costs {cost.points:.2f} points of {cost.measure} on {cost.inputs} inputs at best, "
-        f"and {max_cost:g} is allowed",
-        f"pass {data}, mark a larger model, or raise max_cost to about {math.ceil(cost.points * 2 + 0.5) / 2:g}",
-    )
