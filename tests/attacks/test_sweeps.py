@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from modeldeed_marks.attacks import unlearning
+from modeldeed_marks.attacks.detecting import Detector
 from modeldeed_marks.graded import Material
 from modeldeed_marks.probes import ProbeSet
 from modeldeed_marks.stress import ATTACKS, Mark, Step, chosen
@@ -166,3 +167,10 @@ def test_attacks_are_picked_by_name_or_kind():
     assert [one.name for one in chosen(["Low_Rank", "detect"])] == ["low-rank", "weight-test", "property-inference"]
     with pytest.raises(BadInput, match="did you mean 'pruning'"):
         chosen(["prunning"])
+
+
+@pytest.mark.parametrize(("accuracy", "outcome"), [(0.5, "not detected"), (0.9, "detected")])
+def test_a_detector_that_only_guesses_detects_nothing(scene, accuracy, outcome):
+    stress = scene()
+    detector = Detector(lambda model: float(model is stress.thief.model), accuracy, 10)
+    assert stress.run(replace(*chosen(["weight-test"]), detector=lambda _: detector)).outcome == outcome

@@ -145,7 +145,9 @@ class Stress:
             None if thief.base is None else detector.suspicion(thief.base),
         )
         outcome: Outcome = "not detected"
-        if suspicion <= 0.5:
+        if detector.accuracy <= 0.5:
+            summary = "does no better than guessing"
+        elif suspicion <= 0.5:
             summary = "passes the marked model"
         elif of_base is not None and of_base > 0.5:
             summary = "suspects the model both with and without the mark"
