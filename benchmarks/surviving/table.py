@@ -66,7 +66,7 @@ def lines(runs: Sequence[Run], architectures: Sequence[str]) -> list[str]:
                 shown = f">= {target}" if words == title else ""
                 yield row(words, shown, lambda runs, names=names, target=target: _bits(_of(runs, names), target))
                 if names == ["extraction"]:
-                    yield row("  on all inputs", "", lambda runs: _first_steps(_of(runs, ["extraction"])))
+                    yield row("- extraction, on all inputs", "", lambda runs: _first_steps(_of(runs, ["extraction"])))
         yield row("independent models", "never", lambda runs: _controls(_of(runs, [CONTROL])))
 
     return table(rows())

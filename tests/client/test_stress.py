@@ -155,15 +155,15 @@ def test_chosen_labels_have_no_bits_to_lose():
 
 def test_an_interrupt_is_clean(deed):
     command = [sys.executable, "-m", "modeldeed", "stress", "digits", "--data=thief.npz", "--html=page.html"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    # A shell starts its background jobs deaf to interrupts, and their children inherit that.
+    listening = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True, preexec_fn=listening) as process:
         assert any("now fine-pruning" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         printed, errors = process.communicate()
-    assert (process.returncode, printed, list(Path().iterdir())) == (
-        130,
-        "",
-        [Path("thief.npz")],
-    ) and "Traceback" not in errors
+    assert (process.returncode, printed, list(Path().iterdir())) == (130, "", [Path("thief.npz")])
+    assert "Traceback" not in errors
 
 
 @pytest.mark.parametrize("width", [360, 1200])
