@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from modeldeed_marks.attacks.anatomy import Layer, layers_of, reinitialised
 from modeldeed_marks.training.images import ImageShape, image_shape
-from modeldeed_marks.training.isolation import evaluating, fixed_randomness
+from modeldeed_marks.training.isolation import fixed_randomness
 from modeldeed_marks.training.learning import SMALL_MODEL_RATE, Effort, learn, usual_rate
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
@@ -114,8 +114,7 @@ class Thief:
         return cast(T, self._made[name])
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        with evaluating(model):
-            return self.head_of(model).all_logits(model, inputs)
+        return self.head_of(model).all_logits(model, inputs)
 
     def head_of(self, model: nn.Module) -> Head:
         return Head(self.head.classes, probabilities=False) if isinstance(model, OwnModel) else self.head

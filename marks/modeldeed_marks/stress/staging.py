@@ -10,7 +10,6 @@ from modeldeed_marks.stress.measuring import Mark
 from modeldeed_marks.stress.results import THRESHOLD
 from modeldeed_marks.stress.running import Stress
 from modeldeed_marks.training import Subject
-from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
 from modeldeed_protocol.errors import BadInput
@@ -45,8 +44,7 @@ def staged(
     def with_labels(rows: Rows) -> Rows:
         if rows.labels is not None:
             return rows
-        with evaluating(teacher):
-            return Rows(rows.inputs, subject.head.all_logits(teacher, rows.inputs).argmax(1))
+        return Rows(rows.inputs, subject.head.all_logits(teacher, rows.inputs).argmax(1))
 
     if owners_data and owners_data.labels is None and base is None:
         raise BadInput("your own data has no labels, and there is no unmarked model to give them", "give its labels")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.subject import Subject
 from modeldeed_marks.training.surroundings import has_surroundings, surroundings_of
 
@@ -24,7 +23,7 @@ class Cost:
 
 def measure_cost(subject: Subject, marked: nn.Module) -> Cost:
     rows, before = subject.held_out, subject.held_out_guesses
-    after = _logits(subject, marked, rows.inputs).argmax(1)
+    after = subject.head.all_logits(marked, rows.inputs).argmax(1)
     truth, measure = (before, "disagreement") if rows.labels is None else (rows.labels, "accuracy")
     lost = int((before == truth).sum() - (after == truth).sum())
     measured = Cost(100 * lost / len(rows), measure, len(rows))
@@ -32,7 +31,7 @@ def measure_cost(subject: Subject, marked: nn.Module) -> Cost:
         return measured
     # On rows that the base model has memorised, every label that a tilt changes would count as an error.
     around = surroundings_of(subject)
-    points = expected_loss(around.fresh_logits, _logits(subject, marked, around.fresh))
+    points = expected_loss(around.fresh_logits, subject.head.all_logits(marked, around.fresh))
     return min(measured, Cost(points, ESTIMATED, len(around.fresh)), key=lambda cost: cost.points)
 
 
@@ -44,8 +43,3 @@ def expected_loss(base: Tensor, changed: Tensor) -> float:
 
 def disagreement(base: Tensor, changed: Tensor) -> float:
     return 100 * float(torch.ne(base.argmax(1), changed.argmax(1)).float().mean())
-
-
-def _logits(subject: Subject, model: nn.Module, inputs: Tensor) -> Tensor:
-    with evaluating(model):
-        return subject.head.all_logits(model, inputs)

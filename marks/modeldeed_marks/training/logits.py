@@ -43,9 +43,10 @@ class Head:
 
     @torch.no_grad()
     def all_logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """The logits for any number of inputs, on the CPU."""
+        """The logits for any number of inputs, in eval mode and on the CPU."""
         device = device_of(model)
-        return torch.cat([self.logits(model, batch.to(device)).cpu() for batch in batches(inputs)])
+        with evaluating(model):
+            return torch.cat([self.logits(model, batch.to(device)).cpu() for batch in batches(inputs)])
 
     def _unsquashed(self, model: nn.Module, batch: Tensor) -> Tensor:
         with _LastSquash() as last:

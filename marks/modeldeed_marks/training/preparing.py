@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from modeldeed_marks.probes import Array
 from modeldeed_marks.training.archive import pack
 from modeldeed_marks.training.exporting import trace, try_onnx
-from modeldeed_marks.training.isolation import clone, evaluating, fixed_randomness, gist
+from modeldeed_marks.training.isolation import clone, fixed_randomness, gist
 from modeldeed_marks.training.labels import class_indexes, infer_names
 from modeldeed_marks.training.logits import Head, batches
 from modeldeed_marks.training.pretrained import class_names
@@ -125,8 +125,7 @@ def _class_names(model: nn.Module, head: Head, given: Names) -> Names:
 
 def _inferred_names(model: nn.Module, head: Head, inputs: Tensor, labels: Array | None, known: Names) -> Names:
     def scores(rows: Array) -> Array:
-        with evaluating(model):
-            return head.all_logits(model, inputs[rows]).log_softmax(1).numpy()
+        return head.all_logits(model, inputs[rows]).log_softmax(1).numpy()
 
     return () if labels is None else infer_names(labels, known, head.classes, scores)
 

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from modeldeed_marks.probes import Array, ProbeSet
-from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.subject import Subject
 from modeldeed_marks.weighing import Strongest, strongest_run
 
@@ -75,7 +74,6 @@ def _held(subject: Subject, model: nn.Module, layer: ProbeSet, answers: Array, s
 
 def _strongest(subject: Subject, model: nn.Module, layer: ProbeSet, answers: Array, size: int) -> Strongest:
     def scores_of(inputs: Array) -> Array:
-        with evaluating(model):
-            return subject.head.all_logits(model, torch.tensor(inputs)).numpy()
+        return subject.head.all_logits(model, torch.tensor(inputs)).numpy()
 
     return strongest_run(layer, answers, scores_of, mark_size=size, tries=TRIES)

@@ -7,7 +7,6 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from modeldeed_marks.probes import Array
-from modeldeed_marks.training.isolation import evaluating
 from modeldeed_marks.training.logits import Head
 from modeldeed_marks.training.rows import Rows
 from modeldeed_marks.training.running import device_of
@@ -69,5 +68,4 @@ class Subject:
 
     def logits(self, inputs: Tensor) -> Tensor:
         """The base model's logits."""
-        with evaluating(self.model):
-            return self.head.all_logits(self.model, inputs)
+        return self.head.all_logits(self.model, inputs)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from modeldeed_marks.probes import Progress
-from modeldeed_marks.training.isolation import evaluating, fixed_randomness
+from modeldeed_marks.training.isolation import fixed_randomness
 from modeldeed_marks.training.logits import batches
 from modeldeed_marks.training.running import device_of
 from modeldeed_marks.training.splicing import Splicer
@@ -70,8 +70,7 @@ def surroundings_of(subject: Subject, progress: Progress = lambda *_: None) -> S
 
 
 def taught_logits(subject: Subject, inputs: Tensor) -> Tensor:
-    with evaluating(teacher := subject.taught_by):
-        return subject.head.all_logits(teacher, inputs).float()
+    return subject.head.all_logits(subject.taught_by, inputs).float()
 
 
 def splice_count(subject: Subject) -> int:
